@@ -13,9 +13,9 @@ from scipy.ndimage import zoom
 
 import splatwise
 from splatwise.captures import Capture
-from splatwise.demo.capture import demo_depth, write_demo_capture
-from splatwise.depth.maps import Map, write_map
-from splatwise.training.drawing import draw
+from splatwise.captures.demo.capture import demo_depth, write_demo_capture
+from splatwise.priors.maps import Map, write_map
+from splatwise.training.step.drawing import draw
 
 TRAINING_VIEWS, HELD_OUT_VIEWS = 6, 7  # only their first cameras coincide
 NOISE = 0.02  # of the scene's median inverse depth: once for each pixel, and once as a smooth warp

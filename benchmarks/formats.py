@@ -17,9 +17,9 @@ import tyro
 
 import splatwise
 from benchmarks.timing import best_seconds
+from splatwise.core.splats import Splats
 from splatwise.formats.catalog import FormatName
-from splatwise.splats import Splats
-from splatwise.training.evaluation import evaluate, hold_out
+from splatwise.training.held_out import evaluate, hold_out
 
 FILES: dict[FormatName, str] = {
     "ply": "model.ply",

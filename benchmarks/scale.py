@@ -27,12 +27,12 @@ from torch.nn.functional import normalize
 
 import splatwise
 from benchmarks.timing import Table, print_table
-from splatwise.captures.colmap import Intrinsics, Model, Shot, write_model
+from splatwise.captures.colmap import ColmapCamera, ColmapImage, Model, write_model
+from splatwise.core.morton import morton_order
 from splatwise.formats import write_ply
-from splatwise.morton import morton_order
-from splatwise.training.budget_recipe import BudgetRecipe
-from splatwise.training.evaluation import evaluate
-from splatwise.training.run import train_to_folder
+from splatwise.training.held_out import evaluate
+from splatwise.training.recipes.budget import BudgetRecipe
+from splatwise.training.run.folder import train_to_folder
 from splatwise.training.trainer import StepReport
 
 Result = TypeVar("Result")
@@ -181,13 +181,15 @@ def write_case(folder: Path, case: Case) -> None:
     blotches = Image.fromarray(rng.integers(0, 256, (48, 64, 3), np.uint8))
     blotches.resize(size).save(folder / "photo.jpg")
     (folder / "images").mkdir()
-    shots = []
+    images = []
     for index, (x, y, z, w) in enumerate(Rotation.random(case.photos, rng).as_quat()):
-        shots.append(Shot(f"{index:05}.jpg", 1, (w, x, y, z), tuple(rng.uniform(-0.5, 0.5, 3))))
-        os.link(folder / "photo.jpg", folder / "images" / shots[-1].name)
-    camera = Intrinsics("PINHOLE", *size, (0.7 * width, 0.7 * width, width / 2, size[1] / 2))
+        images.append(
+            ColmapImage(f"{index:05}.jpg", 1, (w, x, y, z), tuple(rng.uniform(-0.5, 0.5, 3)))
+        )
+        os.link(folder / "photo.jpg", folder / "images" / images[-1].name)
+    camera = ColmapCamera("PINHOLE", *size, (0.7 * width, 0.7 * width, width / 2, size[1] / 2))
     points = means[:1000].double().numpy()
-    write_model(folder / "sparse/0", Model({1: camera}, shots, points, np.zeros((1000, 3), "u1")))
+    write_model(folder / "sparse/0", Model({1: camera}, images, points, np.zeros((1000, 3), "u1")))
 
 
 def _config(folder: Path, case: Case, **settings: Any) -> splatwise.TrainConfig:

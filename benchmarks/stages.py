@@ -21,7 +21,7 @@ STAGES = {
     "project": "project",
     "shade": "shade",
     "composite": "composite",
-    "compare": "loss",
+    "l1_ssim_loss": "loss",
 }
 
 

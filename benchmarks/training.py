@@ -13,17 +13,17 @@ import tyro
 
 import splatwise
 from splatwise.backends.cpu.launch import Kernels
-from splatwise.demo import write_demo_capture
-from splatwise.training.budget_recipe import BudgetRecipe
+from splatwise.captures.demo import write_demo_capture
+from splatwise.training.recipes.budget import BudgetRecipe
 
 # By how the kernel's name ends.
 PARTS = {
-    "expose": "Cull, project and shade",
+    "preprocess": "Cull, project and shade",
     "pairs": "Bin",
     "blend": "Sort and composite",
-    "compare": "L1 + SSIM with its gradient",
+    "l1_ssim_loss": "L1 + SSIM with its gradient",
     "blend_backward": "Composite backward",
-    "learn": "Projection and SH backward, tallies, Adam",
+    "backward_and_step": "Projection and SH backward, tallies, Adam",
 }
 GROWTH, REST = "Growth and pruning", "Python, and waiting for photos"
 

@@ -39,7 +39,7 @@ fn sample_at(row: u32, pixel: vec2i) -> vec3f {
 }
 
 var<storage, read_write> image: array<array<f32, 3>>;
-var<storage, read_write> lights: array<f32>;
+var<storage, read_write> final_transmittances: array<f32>;
 
 @compute @workgroup_size(PIXELS)
 fn blend(@builtin(workgroup_id) id: vec3u, @builtin(local_invocation_index) lane: u32) {
@@ -47,21 +47,21 @@ fn blend(@builtin(workgroup_id) id: vec3u, @builtin(local_invocation_index) lane
   if any(pixel >= params.size) { return; }
   let span = spans[group_index(id)];
   var color = vec3f();
-  var light = 1.0;
+  var transmittance = 1.0;
   var end = 0u;
   for (var i = span[0]; i < span[1]; i++) {
     let s = sample_at(pairs[i][0], pixel);
     if s.z < LOG2_MIN_ALPHA { continue; }
     let alpha = min(exp2(s.z), MAX_ALPHA);
-    if light * (1 - alpha) <= MIN_TRANSMITTANCE { break; }
-    color += alpha * light * color_of(pairs[i][0]);
-    light *= 1 - alpha;
+    if transmittance * (1 - alpha) <= MIN_TRANSMITTANCE { break; }
+    color += alpha * transmittance * color_of(pairs[i][0]);
+    transmittance *= 1 - alpha;
     end = i - span[0] + 1;
   }
   let index = pixel.y * params.size.x + pixel.x;
-  color += light * params.background.rgb;
+  color += transmittance * params.background.rgb;
   image[index] = array(color.r, color.g, color.b);
-  lights[index] = light;
+  final_transmittances[index] = transmittance;
   ends[index] = end;
 }
 

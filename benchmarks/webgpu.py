@@ -13,17 +13,17 @@ import splatwise
 from benchmarks.scenes import SCENES, Arguments
 from benchmarks.timing import Table, Timer, best_seconds, print_table
 from splatwise.backends import backend_for
-from splatwise.backends.interface import Canvas, FusedBackend, Layers
+from splatwise.backends.interface import FusedBackend, RasterInputs, RasterSettings
 from splatwise.backends.state import ROW, Update
 from splatwise.backends.stepping import Raw, ResidentBackend
 from splatwise.backends.webgpu import Buffer, Device, open_device
-from splatwise.backends.webgpu.binning import Cut, Deck, Window, slabs
+from splatwise.backends.webgpu.binning import DepthRange, SplatChunk, Window, slabs
 from splatwise.backends.webgpu.compositing import pack
 from splatwise.backends.webgpu.frame import SHAPE_WORDS, Frame
 from splatwise.captures import Camera
-from splatwise.training.fused_step import fused_step
-from splatwise.training.lesson import Lesson, Target
 from splatwise.training.model import Model
+from splatwise.training.step.fused import fused_step
+from splatwise.training.step.inputs import StepInputs, Target
 
 
 class TreeFrame(Frame):
@@ -62,10 +62,10 @@ def compositors(device: Device, scene: Arguments, timer: Timer) -> Table:
         *("Compositor", "sort and bin", "forward", "backward"),
         *("speed-up", "with sort and bin", "gradients differ by"),
     ]
-    window, new_deck = Window(0, 0, scene["width"], scene["height"]), _packer(device, scene)
-    deck = new_deck()
-    cut = Cut(0, 0, len(deck.order))
-    slab, *more = slabs(device, [deck], window, cut)
+    window, new_chunk = Window(0, 0, scene["width"], scene["height"]), _packer(device, scene)
+    chunk = new_chunk()
+    depth_range = DepthRange(0, 0, len(chunk.order))
+    slab, *more = slabs(device, [chunk], window, depth_range)
     if more or 3 * window.pixels > device.limits.words:
         yield ["too large for one buffer, which the baseline needs"]
         return
@@ -75,7 +75,7 @@ def compositors(device: Device, scene: Arguments, timer: Timer) -> Table:
         return timer(lambda: device.download(job()[:1]))  # which waits for the device
 
     def measure(kind: type[Frame]) -> tuple[float, float, torch.Tensor]:
-        frame = kind(device, [deck], window, [0.0] * 3)
+        frame = kind(device, [chunk], window, [0.0] * 3)
         image = frame.draw()
 
         def forward() -> Buffer:
@@ -83,20 +83,22 @@ def compositors(device: Device, scene: Arguments, timer: Timer) -> Table:
             return image
 
         def backward() -> Buffer:
-            gradients = device.zeros(cut.size * (SHAPE_WORDS + 3))
+            gradients = device.zeros(depth_range.size * (SHAPE_WORDS + 3))
             frame.backward(d_image, None, False, [gradients])
             return gradients
 
         return seconds(forward), seconds(backward), torch.from_numpy(device.download(backward()))
 
-    binning = seconds(lambda: next(slabs(device, [new_deck()], window, cut)).spans)
+    binning = seconds(lambda: next(slabs(device, [new_chunk()], window, depth_range)).spans)
     *plain, want = measure(TreeFrame)
     yield ["A tree for each splat", *(f"{1e3 * x:.1f}" for x in (binning, *plain)), "1", "1", ""]
     for label, subgroups in _variants(device):
         with device.restricted(subgroups=subgroups):
             *times, got = measure(Frame)
         gains = [(sum(plain) + shared) / (sum(times) + shared) for shared in (0, binning)]
-        error = (got - want).view(cut.size, -1).norm(dim=0) / want.view(cut.size, -1).norm(dim=0)
+        error = (got - want).view(depth_range.size, -1).norm(dim=0) / want.view(
+            depth_range.size, -1
+        ).norm(dim=0)
         milliseconds = [f"{1e3 * x:.1f}" for x in (binning, *times)]
         yield [
             label,
@@ -123,8 +125,8 @@ def fused_steps(scene: Arguments, backends: Iterable[str], timer: Timer) -> Tabl
                 yield [backend.name, "past the adapter's limits"]
                 continue
             target = Target(camera, photo, raw=Raw(masked=False, gains=None))
-        lesson = Lesson((target,), update, splats.sh_degree, 0.2, False, True, 1.0)
-        seconds = timer(partial(fused_step, backend, Model.of(splats), lesson))
+        inputs = StepInputs((target,), update, splats.sh_degree, 0.2, False, True, 1.0)
+        seconds = timer(partial(fused_step, backend, Model.of(splats), inputs))
         yield [backend.name, f"{1e3 * seconds:.1f}"]
 
 
@@ -134,15 +136,15 @@ def _variants(device: Device) -> Iterator[tuple[str, bool]]:
     yield "Shipped, without subgroups", False
 
 
-def _packer(device: Device, scene: Arguments) -> Callable[[], Deck]:
+def _packer(device: Device, scene: Arguments) -> Callable[[], SplatChunk]:
     """What uploads the scene's splats and sorts them by depth."""
     flat: Arguments = scene | {"colors": scene["colors"][:, 0], "sh_degree": None}
     with splatwise.use_backend("cpu"):
         _, _, meta = splatwise.rasterization(**flat, packed=True)
     colors = flat["colors"][meta["gaussian_ids"]]
-    layers = Layers(meta["means2d"], meta["conics"], meta["opacities"], colors)
-    canvas = Canvas(scene["width"], scene["height"], 16, meta["depths"], meta["radii"])
-    return lambda: pack(device, layers, canvas, slice(None))
+    inputs = RasterInputs(meta["means2d"], meta["conics"], meta["opacities"], colors)
+    raster = RasterSettings(scene["width"], scene["height"], 16, meta["depths"], meta["radii"])
+    return lambda: pack(device, inputs, raster, slice(None))
 
 
 if __name__ == "__main__":

@@ -6,7 +6,7 @@ import pytest
 
 import splatwise
 from benchmarks import gpu, scale, scenes, stages
-from splatwise.training.memory import BYTES_PER_GAUSSIAN
+from splatwise.core.memory import BYTES_PER_GAUSSIAN
 from tests.emulator import emulating
 from tests.scenes import cloud
 

@@ -99,7 +99,7 @@ def command_for(name):
 
 CAPPED = """
 import contextlib, io, json, resource, sys, time
-import splatwise.describing
+import splatwise.cli.descriptions
 from splatwise.cli import main
 used = int(open("/proc/self/statm").read().split()[0]) * resource.getpagesize()
 resource.setrlimit(resource.RLIMIT_AS, (used + (200 << 20),) * 2)

@@ -1,10 +1,19 @@
 """Everything that `splatwise` offers at its top level."""
 
-from splatwise.alias import alias_gsplat
 from splatwise.backends import available_backends, use_backend
-from splatwise.cameras import RollingShutterType
 from splatwise.captures import Camera, Capture, View, load_capture
+from splatwise.compat.alias import alias_gsplat
 from splatwise.compression import PngCompression
+from splatwise.core.camera_models import RollingShutterType
+from splatwise.core.errors import FallbackWarning, InputError
+from splatwise.core.splats import (
+    Splats,
+    Staging,
+    Viewpoint,
+    rgb_to_sh,
+    sh_to_rgb,
+    splats_from_points,
+)
 from splatwise.cuda._wrapper import (
     FThetaCameraDistortionParameters,
     FThetaPolynomialType,
@@ -23,7 +32,7 @@ from splatwise.cuda._wrapper import (
     rasterize_to_pixels_eval3d,
     world_to_cam,
 )
-from splatwise.errors import FallbackWarning, InputError
+from splatwise.evaluation.metrics import psnr
 from splatwise.exporter import export_splats
 from splatwise.formats import load, save
 from splatwise.ops.contributions import accumulate, accumulate_2dgs
@@ -31,10 +40,8 @@ from splatwise.ops.harmonics import spherical_harmonics
 from splatwise.ops.losses import photometric_loss, ssim
 from splatwise.optimizers import SelectiveAdam
 from splatwise.rendering import rasterization, rasterization_2dgs
-from splatwise.splats import Splats, Staging, Viewpoint, rgb_to_sh, sh_to_rgb, splats_from_points
 from splatwise.strategy import DefaultStrategy, MCMCStrategy, Strategy
 from splatwise.training.config import LearningRates, TrainConfig
-from splatwise.training.metrics import psnr
 from splatwise.training.trainer import StepReport, Trainer
 
 __all__ = [

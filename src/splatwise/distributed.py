@@ -10,7 +10,7 @@ import torch
 import torch.distributed as dist
 from torch.multiprocessing.spawn import spawn
 
-from splatwise.collectives import (
+from splatwise.core.collectives import (
     all_gather_int32,
     all_gather_tensor_list,
     all_to_all_int32,

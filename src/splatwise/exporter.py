@@ -8,15 +8,15 @@ from typing import Literal
 import torch
 from torch import Tensor
 
-from splatwise.activations import sigmoid
-from splatwise.files import atomic_write
+from splatwise.core.activations import sigmoid
+from splatwise.core.files import atomic_write
+from splatwise.core.rules import MIN_ALPHA
+from splatwise.core.splats import Splats
 from splatwise.formats.compressed_ply import encode_compressed_ply
 from splatwise.formats.ply import encode_ply
 from splatwise.formats.rows import take, without_broken
 from splatwise.formats.splat import encode_splat
-from splatwise.ops.checks import Intake, one_of
-from splatwise.rules import MIN_ALPHA
-from splatwise.splats import Splats
+from splatwise.ops.checks import ArgumentChecker, one_of
 
 __all__ = ["export_splats"]
 
@@ -44,11 +44,11 @@ def export_splats(
     SuperSplat's. Gaussians with a NaN are left out, with a warning that counts them.
     """
     one_of("format", format, _ENCODERS)
-    intake = Intake("means", means)
-    count = len(intake.floats("means", means, ("N", 3)))
+    checker = ArgumentChecker("means", means)
+    count = len(checker.floats("means", means, ("N", 3)))
 
     def admit(name: str, tensor: Tensor, *row: int | str) -> Tensor:
-        return intake.floats(name, tensor, (count, *row)).detach().to("cpu", torch.float32)
+        return checker.floats(name, tensor, (count, *row)).detach().to("cpu", torch.float32)
 
     splats = Splats(
         means=admit("means", means, 3),

@@ -8,11 +8,11 @@ from collections.abc import Mapping
 import torch
 from torch import Tensor
 
-from splatwise.activations import inverse_log_transform, log_transform
-from splatwise.depth_maps import depth_to_normal, depth_to_points
+from splatwise.core.activations import inverse_log_transform, log_transform
+from splatwise.core.depth_maps import depth_to_normal, depth_to_points
+from splatwise.core.geometry import quat_to_rotmat
+from splatwise.core.splats import Splats, rgb_to_sh
 from splatwise.formats.ply import write_ply
-from splatwise.geometry import quat_to_rotmat
-from splatwise.splats import Splats, rgb_to_sh
 
 __all__ = [
     "depth_to_normal",

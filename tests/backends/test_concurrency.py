@@ -7,7 +7,7 @@ import pytest
 from torch.utils.data import DataLoader
 
 import splatwise
-from splatwise.training.fused_step import fused_step
+from splatwise.training.step.fused import fused_step
 from tests.harness import Backend, assert_identical
 from tests.scenes import cloud
 from tests.training.steps import run

@@ -4,8 +4,8 @@ import pytest
 import torch
 
 import splatwise
-from splatwise import buffers
 from splatwise.backends.cpu import compositing
+from splatwise.core import buffers
 from tests.harness import PLANES, Backend, assert_close, assert_identical
 from tests.modes import FAMILIES, in_mode
 from tests.scenes import Dice, cloud

@@ -3,7 +3,7 @@ from importlib.resources import files
 
 import numpy as np
 
-from splatwise import rules
+from splatwise.core import rules
 
 
 def test_python_and_cpp_have_the_same_rules():

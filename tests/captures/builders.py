@@ -8,22 +8,24 @@ import numpy as np
 from PIL import ExifTags, Image
 from scipy.spatial.transform import Rotation
 
-from splatwise.captures.colmap import Intrinsics, Model, Shot, write_model
+from splatwise.captures.colmap import ColmapCamera, ColmapImage, Model, write_model
 
-PINHOLE = Intrinsics("PINHOLE", 42, 30, (50.0, 52.0, 20.0, 16.0))
+PINHOLE = ColmapCamera("PINHOLE", 42, 30, (50.0, 52.0, 20.0, 16.0))
 NAMES = ("a.png", "b.png", "c.png")
 
 
 def small_model(names=NAMES, camera=PINHOLE, points=20, unit=1.0, shift=(0, 0, 0)):
     """Cameras 4 units from `shift` and facing it, with points within 1 unit of it."""
     rng = np.random.default_rng(0)
-    shots = []
+    images = []
     for name in names:
         rotation = Rotation.from_rotvec(rng.normal(size=3))
         translation = np.array([0, 0, 4 * unit]) - rotation.apply(shift)
-        shots.append(Shot(name, 7, tuple(np.roll(rotation.as_quat(), 1)), tuple(translation)))
+        images.append(
+            ColmapImage(name, 7, tuple(np.roll(rotation.as_quat(), 1)), tuple(translation))
+        )
     positions = rng.uniform(-0.5, 0.5, (points, 3)) * unit + shift
-    return Model({7: camera}, shots, positions, rng.integers(0, 256, (points, 3), np.uint8))
+    return Model({7: camera}, images, positions, rng.integers(0, 256, (points, 3), np.uint8))
 
 
 def save_photo(path, size=(42, 30), color=(10, 20, 30)):
@@ -48,9 +50,9 @@ def save_capture(root, model=None, sparse="sparse/0", write=write_model):
     """Each photo's red level is its shot's place in the model."""
     model = model or small_model()
     write(root / sparse, model)
-    for index, shot in enumerate(model.shots):
-        camera = model.cameras[shot.camera_id]
-        path = root / "images" / shot.name.replace("\\", "/")
+    for index, image in enumerate(model.images):
+        camera = model.cameras[image.camera_id]
+        path = root / "images" / image.name.replace("\\", "/")
         save_photo(path, (camera.width, camera.height), (index, 20, 30))
     return root
 
@@ -67,7 +69,7 @@ def write_text(folder, model):
         "images": [
             line(i, *s.quat, *s.translation, s.camera_id, s.name)
             + line(*[1.5, 2.5, -1] * 4 * (i % 2))
-            for i, s in enumerate(model.shots, 1)
+            for i, s in enumerate(model.images, 1)
         ],
         "points3D": [line(i, *xyz, *rgb, 0.5) for i, (xyz, rgb) in points],
     }
@@ -82,11 +84,11 @@ def save_transforms(root, model=None):
     model = model or small_model()
     save_capture(root, model)
     frames = []
-    for shot in model.shots:
-        to_world, pose = Rotation.from_quat(np.roll(shot.quat, -1)).inv(), np.eye(4)
+    for image in model.images:
+        to_world, pose = Rotation.from_quat(np.roll(image.quat, -1)).inv(), np.eye(4)
         pose[:3, :3] = to_world.as_matrix() @ np.diag([1, -1, -1])
-        pose[:3, 3] = -to_world.apply(shot.translation)
-        frames.append({"file_path": f"images/{shot.name}", "transform_matrix": pose.tolist()})
+        pose[:3, 3] = -to_world.apply(image.translation)
+        frames.append({"file_path": f"images/{image.name}", "transform_matrix": pose.tolist()})
     (camera,) = model.cameras.values()
     table = dict(zip(["fl_x", "fl_y", "cx", "cy"], camera.params, strict=True))
     table |= {"w": camera.width, "h": camera.height, "ply_file_path": "points.ply"}

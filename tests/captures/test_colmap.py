@@ -5,7 +5,7 @@ import pytest
 
 from splatwise.captures.colmap import read_model, write_model
 from splatwise.captures.colmap.model import CAMERA_MODELS
-from splatwise.errors import InputError
+from splatwise.core.errors import InputError
 from tests.captures.builders import small_model, write_text
 from tests.support import require, shared
 
@@ -13,7 +13,7 @@ STEMS = ["cameras", "images", "points3D"]
 
 
 def assert_same(got, want):
-    assert (got.cameras, got.shots) == (want.cameras, want.shots)
+    assert (got.cameras, got.images) == (want.cameras, want.images)
     assert np.array_equal(got.points, want.points)
     assert np.array_equal(got.colors, want.colors)
 
@@ -22,13 +22,13 @@ def assert_matches_pycolmap(model, oracle):
     assert {i: (c.model, c.width, c.height, c.params) for i, c in model.cameras.items()} == {
         i: (c.model.name, c.width, c.height, tuple(c.params)) for i, c in oracle.cameras.items()
     }
-    assert len(model.shots) == oracle.num_images()
-    for shot in model.shots:
-        image = oracle.find_image_with_name(shot.name)
-        pose = image.cam_from_world()
-        assert shot.camera_id == image.camera_id
-        np.testing.assert_allclose(shot.quat, np.roll(pose.rotation.quat, 1), atol=1e-12)
-        np.testing.assert_allclose(shot.translation, pose.translation, atol=1e-12)
+    assert len(model.images) == oracle.num_images()
+    for image in model.images:
+        theirs = oracle.find_image_with_name(image.name)
+        pose = theirs.cam_from_world()
+        assert image.camera_id == theirs.camera_id
+        np.testing.assert_allclose(image.quat, np.roll(pose.rotation.quat, 1), atol=1e-12)
+        np.testing.assert_allclose(image.translation, pose.translation, atol=1e-12)
     theirs = sorted([*point.xyz, *point.color] for point in oracle.points3D.values())
     assert sorted(np.hstack([model.points, model.colors]).tolist()) == theirs
 

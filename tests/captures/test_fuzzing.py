@@ -10,10 +10,10 @@ from PIL import Image
 from PIL.ExifTags import IFD, Base
 
 from splatwise.captures import load_capture
-from splatwise.captures.colmap import Intrinsics, write_model
+from splatwise.captures.colmap import ColmapCamera, write_model
 from splatwise.captures.photos import read_mask
 from splatwise.captures.staging import staging_of
-from splatwise.posing.stills import camera_of, copy_still
+from splatwise.sfm.stills import camera_of, copy_still
 from tests.captures.builders import save_capture, save_transforms, small_model, turned, write_text
 from tests.fuzzing import ROUNDS, WARNINGS, fuzz, mangled, misshapen, reworded
 
@@ -36,7 +36,7 @@ def use(path):
 @pytest.mark.parametrize("stem", ["cameras", "images", "points3D"])
 @pytest.mark.parametrize(("write", "damage"), [(write_model, mangled), (write_text, reworded)])
 def test_colmap(tmp_path, stem, write, damage):
-    camera = Intrinsics("OPENCV_FISHEYE", 42, 30, (30, 31, 20, 16, 0.1, 0.01, 0, 0))
+    camera = ColmapCamera("OPENCV_FISHEYE", 42, 30, (30, 31, 20, 16, 0.1, 0.01, 0, 0))
     save_capture(tmp_path, small_model(camera=camera, points=6), write=write)
     files = [*tmp_path.glob(f"sparse/0/{stem}.*")]
     assert fuzz(files, damage, Random(0), partial(use, tmp_path), tmp_path) > 0.1

@@ -2,7 +2,7 @@ import pytest
 
 from splatwise.captures import load_capture
 from splatwise.captures.kinds import Kind, files_under, identify
-from splatwise.errors import InputError
+from splatwise.core.errors import InputError
 
 
 def touch(root, names):

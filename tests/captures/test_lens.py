@@ -6,11 +6,11 @@ import torch
 from PIL import Image
 
 from splatwise.captures import Camera, load_capture
-from splatwise.captures.camera import FISHEYE_REACH
-from splatwise.captures.colmap import Intrinsics
-from splatwise.errors import InputError
-from splatwise.splats import splats_from_points
-from splatwise.training.drawing import draw
+from splatwise.captures.colmap import ColmapCamera
+from splatwise.core.camera import FISHEYE_REACH
+from splatwise.core.errors import InputError
+from splatwise.core.splats import splats_from_points
+from splatwise.training.step.drawing import draw
 from tests.captures.builders import save_capture, small_model
 from tests.support import require
 
@@ -79,7 +79,7 @@ def wallpaper(rays):
 def through(root, model, params, downscale=1):
     """A view of the wallpaper through one of COLMAP's lenses, and that lens."""
     oracle = require("pycolmap").Camera(model=model, width=WIDTH, height=HEIGHT, params=params)
-    save_capture(root, small_model(["a.png"], Intrinsics(model, WIDTH, HEIGHT, params)))
+    save_capture(root, small_model(["a.png"], ColmapCamera(model, WIDTH, HEIGHT, params)))
     photo = wallpaper(np.nan_to_num(oracle.cam_from_img(pixel_centres(WIDTH, HEIGHT))))
     pixels = photo.round().astype(np.uint8).reshape(HEIGHT, WIDTH, 3)
     Image.fromarray(pixels).save(root / "images/a.png")
@@ -140,20 +140,20 @@ def test_a_camera_projects_its_rays_back_and_as_the_renderer_does(fisheye):
 
 
 def test_a_lens_without_distortion_is_a_pinhole(tmp_path):
-    camera = Intrinsics("SIMPLE_RADIAL", 42, 30, (50, 21, 15, 0))
+    camera = ColmapCamera("SIMPLE_RADIAL", 42, 30, (50, 21, 15, 0))
     view = load_capture(save_capture(tmp_path, small_model(camera=camera))).views[0]
     assert view.lens is None
     assert view.camera.K[0, 0] == 50
 
 
 def test_the_view_stops_short_of_where_the_polynomial_folds(tmp_path):
-    camera = Intrinsics("SIMPLE_RADIAL", 42, 30, (25, 21, 15, -0.5))
+    camera = ColmapCamera("SIMPLE_RADIAL", 42, 30, (25, 21, 15, -0.5))
     view = load_capture(save_capture(tmp_path, small_model(camera=camera))).views[0]
     fold = (1 / (3 * 0.5)) ** 0.5  # where r (1 + k r^2) peaks
     assert 0.9 * fold < np.linalg.norm(pinhole_rays(view.camera), axis=1).max() < fold
 
 
 def test_a_failed_calibration_is_refused(tmp_path):
-    camera = Intrinsics("SIMPLE_RADIAL", 42, 30, (50, 21, 15, 1e4))
+    camera = ColmapCamera("SIMPLE_RADIAL", 42, 30, (50, 21, 15, 1e4))
     with pytest.raises(InputError, match="calibration"):
         load_capture(save_capture(tmp_path, small_model(camera=camera)))

@@ -10,9 +10,9 @@ import torch
 from torch.testing import assert_close
 
 from splatwise.captures import load_capture
-from splatwise.captures.colmap import Intrinsics, write_model
+from splatwise.captures.colmap import ColmapCamera, write_model
 from splatwise.captures.seeding import reseeded
-from splatwise.errors import InputError
+from splatwise.core.errors import InputError
 from splatwise.formats.ply import holds_only_points
 from tests.captures.builders import (
     NAMES,
@@ -110,8 +110,8 @@ def test_a_cloud_takes_the_place_of_a_surveys_points(tmp_path):
 
 def test_cameras_of_different_sizes(tmp_path):
     model = small_model()
-    model.cameras[8] = Intrinsics("SIMPLE_PINHOLE", 16, 24, (30.0, 8.0, 12.0))
-    model.shots[1] = replace(model.shots[1], camera_id=8)
+    model.cameras[8] = ColmapCamera("SIMPLE_PINHOLE", 16, 24, (30.0, 8.0, 12.0))
+    model.images[1] = replace(model.images[1], camera_id=8)
     views = load_capture(save_capture(tmp_path, model)).views
     assert [view.photo().shape[:2] for view in views] == [(30, 42), (24, 16), (30, 42)]
     assert_close(views[1].camera.K, torch.tensor([[30.0, 0, 8], [0, 30, 12], [0, 0, 1]]))
@@ -151,13 +151,13 @@ def test_a_photo_rotated_since_solving_is_refused(tmp_path):
 
 
 def test_a_panorama_is_refused(tmp_path):
-    camera = Intrinsics("EQUIRECTANGULAR", 42, 21, (42, 21))
+    camera = ColmapCamera("EQUIRECTANGULAR", 42, 21, (42, 21))
     with pytest.raises(InputError, match="EQUIRECTANGULAR is not supported"):
         load_capture(save_capture(tmp_path, small_model(camera=camera)))
 
 
 def test_max_size_bounds_the_longer_side(tmp_path):
-    model = small_model(camera=Intrinsics("PINHOLE", 3200, 40, (500.0, 520.0, 1600.0, 16.0)))
+    model = small_model(camera=ColmapCamera("PINHOLE", 3200, 40, (500.0, 520.0, 1600.0, 16.0)))
     save_capture(tmp_path, model)
     for max_size, size in [(None, (1600, 20)), (800, (800, 10)), (9000, (3200, 40))]:
         view = load_capture(tmp_path, max_size=max_size).views[0]
@@ -177,7 +177,7 @@ def test_a_name_cannot_reach_outside_the_capture(tmp_path):
 
 def test_loading_holds_no_pixels_and_no_features(tmp_path):
     names = [f"{index:04}.png" for index in range(300)]
-    save_capture(tmp_path, small_model(names, Intrinsics("PINHOLE", 200, 150, PINHOLE.params)))
+    save_capture(tmp_path, small_model(names, ColmapCamera("PINHOLE", 200, 150, PINHOLE.params)))
     listing = tmp_path / "sparse/0/images.bin"
     features = struct.pack("<Q", 2000) + bytes(2000 * 24)
     listing.write_bytes(listing.read_bytes().replace(b".png\0" + bytes(8), b".png\0" + features))

@@ -7,7 +7,7 @@ from PIL import Image, ImageOps
 
 from splatwise.captures import load_capture
 from splatwise.captures.photos import bounded, photo_axes, photo_size, read_photo, resize
-from splatwise.errors import InputError
+from splatwise.core.errors import InputError
 from tests.captures.builders import jpeg_claiming, save_capture, turned
 
 NOISE = np.random.default_rng(0).integers(0, 256, (30, 42, 3), np.uint8)

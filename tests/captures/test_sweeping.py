@@ -6,7 +6,7 @@ from scipy.ndimage import gaussian_filter, map_coordinates
 
 from splatwise.captures import Camera, View
 from splatwise.captures.sweeping import sweep_points
-from splatwise.viewer.poses import upright_axes
+from splatwise.editing.poses import upright_axes
 from tests.captures.test_lens import pixel_centres
 
 WIDTH, HEIGHT = 64, 48

@@ -8,8 +8,8 @@ from PIL import Image
 from scipy.spatial.transform import Rotation
 
 from splatwise import TrainConfig, Trainer, load, load_capture, save
-from splatwise.captures.colmap import Intrinsics, read_model, write_model
-from splatwise.viewer.scoring import score_to_folder
+from splatwise.captures.colmap import ColmapCamera, read_model, write_model
+from splatwise.training.run.scoring import score_to_folder
 from tests.captures.builders import save_capture, small_model
 from tests.captures.test_lens import HEIGHT, LENSES, WIDE_LENSES, WIDTH
 from tests.formats.models import SURVEY
@@ -26,10 +26,10 @@ def trained(folder):
 
 @pytest.mark.filterwarnings("ignore:.*wide fisheye")
 def test_every_lens_trains_in_one_capture(tmp_path):
-    lenses = [Intrinsics(name, WIDTH, HEIGHT, params) for name, params in LENSES + WIDE_LENSES]
+    lenses = [ColmapCamera(name, WIDTH, HEIGHT, params) for name, params in LENSES + WIDE_LENSES]
     model = small_model([f"{index:02}.png" for index in range(len(lenses))])
-    shots = [replace(shot, camera_id=index) for index, shot in enumerate(model.shots)]
-    save_capture(tmp_path, replace(model, cameras=dict(enumerate(lenses)), shots=shots))
+    images = [replace(image, camera_id=index) for index, image in enumerate(model.images)]
+    save_capture(tmp_path, replace(model, cameras=dict(enumerate(lenses)), images=images))
     capture, reports = load_capture(tmp_path, max_size=32), []
     Trainer(capture, TrainConfig(steps=2 * len(lenses))).train(reports.append)
     first, second = np.reshape([report.loss for report in reports], (2, -1)).mean(axis=1)
@@ -56,7 +56,7 @@ def keep_points(rows):
     "bend",
     [
         resize_some,
-        lambda folder, model: (folder / "images" / model.shots[3].name).unlink(),
+        lambda folder, model: (folder / "images" / model.images[3].name).unlink(),
         keep_points([]),
         keep_points([0] * 9),
     ],
@@ -79,11 +79,11 @@ def plain_psnr(tmp_path_factory):
 def test_any_unit_and_place_gives_the_plain_scenes_quality(tmp_path, plain_psnr, unit, shift):
     model = read_model(save_tiny_capture(tmp_path))
 
-    def placed(shot):
-        turned = Rotation.from_quat(np.roll(shot.quat, -1)).apply(shift)
-        return replace(shot, translation=tuple(unit * np.array(shot.translation) - turned))
+    def placed(image):
+        turned = Rotation.from_quat(np.roll(image.quat, -1)).apply(shift)
+        return replace(image, translation=tuple(unit * np.array(image.translation) - turned))
 
-    model = replace(model, shots=[*map(placed, model.shots)], points=unit * model.points + shift)
+    model = replace(model, images=[*map(placed, model.images)], points=unit * model.points + shift)
     write_model(tmp_path / "sparse/0", model)
     splats, psnr = trained(tmp_path)
     assert psnr == pytest.approx(plain_psnr, abs=0.1)

@@ -8,8 +8,8 @@ from scipy.spatial.transform import Rotation
 from torch.testing import assert_close
 
 from splatwise.captures import load_capture
-from splatwise.captures.colmap import Intrinsics
-from splatwise.errors import InputError
+from splatwise.captures.colmap import ColmapCamera
+from splatwise.core.errors import InputError
 from tests.captures.builders import PINHOLE, save_capture, save_photo, save_transforms, small_model
 from tests.support import shared
 
@@ -96,7 +96,7 @@ def test_a_blender_scene(tmp_path):
     ],
 )
 def test_lenses_are_colmaps(tmp_path, table, fields, model, terms):
-    camera = Intrinsics(model, 42, 30, PINHOLE.params + terms)
+    camera = ColmapCamera(model, 42, 30, PINHOLE.params + terms)
     want = load_capture(save_capture(tmp_path, small_model(camera=camera))).views[0].lens
     rays = np.random.default_rng(0).uniform(-0.5, 0.5, (2, 20))
     got = loaded(tmp_path, table | fields).views[0].lens

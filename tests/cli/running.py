@@ -3,7 +3,7 @@
 import json
 
 from splatwise.cli import main
-from splatwise.training.learner import Learner
+from splatwise.training.state import TrainState
 
 
 def splatwise(*arguments):
@@ -27,12 +27,12 @@ def assert_same_run(folder, unbroken):
 
 
 def during_step(monkeypatch, when, action):
-    step = Learner.step
+    step = TrainState.step
 
     def disturbed(self, index, photos):
         if index == when:
-            monkeypatch.setattr(Learner, "step", step)
+            monkeypatch.setattr(TrainState, "step", step)
             action()
         return step(self, index, photos)
 
-    monkeypatch.setattr(Learner, "step", disturbed)
+    monkeypatch.setattr(TrainState, "step", disturbed)

@@ -14,15 +14,15 @@ import torch
 from PIL import Image
 
 from splatwise import TrainConfig, load_capture
+from splatwise.cli.showcase import run_demo
 from splatwise.cli.training import train_over
 from splatwise.formats.ply import read_ply
 from splatwise.training.config import LearningRates
-from splatwise.training.learner import Learner
-from splatwise.training.lesson import Outcome
 from splatwise.training.settings import read_toml
+from splatwise.training.state import TrainState
+from splatwise.training.step.inputs import StepResult
 from splatwise.training.trainer import Trainer
 from splatwise.version import SPLATWISE_VERSION
-from splatwise.viewer.showcase import run_demo
 from tests.cli.running import contents, during_step, log_of, splatwise
 from tests.training.captures import save_tiny_capture
 
@@ -123,8 +123,8 @@ def test_flags_win_over_a_file_and_the_saved_settings_repeat_the_run(capture, tm
 
 
 def test_the_log_counts_gradients_that_are_not_finite(capture, tmp_path, monkeypatch):
-    outcomes = [Outcome(0.5, 0), Outcome(float("nan"), 7), Outcome(0.25, 1)]
-    monkeypatch.setattr(Learner, "step", lambda self, step, photos: outcomes[step])
+    outcomes = [StepResult(0.5, 0), StepResult(float("nan"), 7), StepResult(0.25, 1)]
+    monkeypatch.setattr(TrainState, "step", lambda self, step, photos: outcomes[step])
     assert splatwise("train", capture, "-o", tmp_path, "--steps", 3) == 0
     logged = [(entry["loss"], entry["not_finite"]) for entry in log_of(tmp_path)]
     assert logged == [(0.5, 0), (None, 7), (0.25, 8)]
@@ -233,7 +233,7 @@ def test_a_warning_takes_one_line(capture, tmp_path, capsys):
     ],
 )
 def test_a_missing_extra_gives_its_install_command(extra, arguments, monkeypatch, capsys):
-    monkeypatch.setattr("splatwise.extras.find_spec", lambda _: None)
+    monkeypatch.setattr("splatwise.core.extras.find_spec", lambda _: None)
     assert splatwise(*arguments) == 1
     (line,) = capsys.readouterr().err.splitlines()
     assert line.endswith(f"pip install 'splatwise[{extra}]'")

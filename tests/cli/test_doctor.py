@@ -4,7 +4,7 @@ import pytest
 
 from splatwise import available_backends
 from splatwise.backends import cpu, cuda
-from splatwise.backends.cuda import similarity
+from splatwise.backends.cuda import l1_ssim
 from tests.cli.running import splatwise
 from tests.emulator import emulating
 
@@ -41,13 +41,13 @@ def _broken(*_):
     raise RuntimeError("CUDA reports trouble")
 
 
-def _slightly_off(launch, image, target, l1_weight, ssim_weight, compare=similarity.compare):
-    return compare(launch, image, target, 1.01 * l1_weight, ssim_weight)
+def _slightly_off(launch, image, target, l1_weight, ssim_weight, l1_ssim_loss=l1_ssim.l1_ssim_loss):
+    return l1_ssim_loss(launch, image, target, 1.01 * l1_weight, ssim_weight)
 
 
 @pytest.mark.parametrize(("fault", "says"), [(_broken, "CUDA reports"), (_slightly_off, "differs")])
 def test_a_faulty_cuda_back_end_fails(capsys, monkeypatch, fault, says):
-    monkeypatch.setattr(similarity, "compare", fault)
+    monkeypatch.setattr(l1_ssim, "l1_ssim_loss", fault)
     with emulating(), pytest.raises(SystemExit, match="1"):
         splatwise("doctor")
     assert f"FAILED: {says}" in verdicts(capsys)["cuda"]

@@ -10,8 +10,8 @@ import pytest
 from PIL import Image
 
 from splatwise import load_capture
+from splatwise.core.splats import splats_from_points
 from splatwise.formats import load, save
-from splatwise.splats import splats_from_points
 from tests.cli.running import contents, splatwise
 from tests.support import shared
 from tests.training.captures import save_tiny_capture

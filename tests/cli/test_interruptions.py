@@ -22,10 +22,10 @@ FLAGS = ["--steps", 40, "--checkpoint-every", 10, "--eval", "--eval-steps", 10, 
 SIGNALLED = """
 import os, sys
 from splatwise.cli import main
-from splatwise.training.learner import Learner
+from splatwise.training.state import TrainState
 
 number, when, rank, *arguments = sys.argv[1:]
-step, fsync = Learner.step, os.fsync
+step, fsync = TrainState.step, os.fsync
 
 def strike(*_):
     if os.environ.get("RANK", "0") == rank:
@@ -39,7 +39,7 @@ def signalled_step(self, index, photos):
             os.fsync = strike
     return step(self, index, photos)
 
-Learner.step = signalled_step
+TrainState.step = signalled_step
 sys.exit(main(arguments))
 """
 

@@ -7,9 +7,9 @@ import pytest
 from PIL import Image
 
 from splatwise import load_capture
+from splatwise.core.splats import splats_from_points
 from splatwise.formats import save
-from splatwise.splats import splats_from_points
-from splatwise.viewer.painter import Painter
+from splatwise.rendering.frames import FrameRenderer
 from tests.cli.running import contents, splatwise
 from tests.support import require
 from tests.training.captures import save_tiny_capture
@@ -58,7 +58,7 @@ def test_a_path_runs_from_the_first_photo_to_the_last(tmp_path):
     assert splatwise("render", tmp_path / "model.ply", *flags) == 0
     frames = frames_in(tmp_path / "out")
     for end in (0, -1):
-        want = Painter(splats, 3).paint(capture.views[end].camera)
+        want = FrameRenderer(splats, 3).paint(capture.views[end].camera)
         assert np.abs(frames[end] - want).mean() < 1 < want.std()
 
 
@@ -88,7 +88,7 @@ def test_an_interrupted_mp4_leaves_nothing(model, tmp_path, monkeypatch):
 
     require("av")
     frames = [np.zeros((30, 40, 3), np.uint8)] * 3
-    monkeypatch.setattr(Painter, "paint", paint)
+    monkeypatch.setattr(FrameRenderer, "paint", paint)
     assert splatwise("render", model, "-o", tmp_path / "film.mp4", "--width", 40) == 130
     assert not any(tmp_path.iterdir())
 

@@ -67,7 +67,7 @@ def test_watching_every_step_changes_no_bit(capture, unwatched, tmp_path, browse
 
 def test_without_a_browser_nothing_is_copied_drawn_or_sent(capture, tmp_path, monkeypatch):
     def forbid():
-        for owner, name in [(live, "Painter"), (Page, "refresh"), (live._Progress, "show")]:
+        for owner, name in [(live, "FrameRenderer"), (Page, "refresh"), (live._Progress, "show")]:
             monkeypatch.setattr(owner, name, Mock(side_effect=AssertionError))
         monkeypatch.setattr(Trainer, "splats", lambda self: copies.append(0) or splats(self))
 

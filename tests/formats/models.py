@@ -9,11 +9,11 @@ from scipy.spatial import KDTree
 from torch.testing import assert_close
 
 from splatwise.captures import Camera
+from splatwise.core.geometry import quat_to_rotmat
+from splatwise.core.splats import Splats, Staging, Viewpoint
 from splatwise.formats import save
 from splatwise.formats.rows import take
-from splatwise.geometry import quat_to_rotmat
-from splatwise.splats import Splats, Staging, Viewpoint
-from splatwise.training.drawing import draw
+from splatwise.training.step.drawing import draw
 
 SURVEY = (512_345.678, 5_400_000.123456789, -3.0)
 STAGING = Staging((0.0, 0.6, 0.8), Viewpoint((1.0, 2.0, 3.0), (0.125, 0.0, 0.0), 0.8), True)

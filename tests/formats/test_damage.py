@@ -12,7 +12,7 @@ import numpy as np
 import pytest
 
 from splatwise import load
-from splatwise.describing import describe
+from splatwise.cli.descriptions import describe
 from tests.formats.models import KINDS, assert_same, sample, zipped
 from tests.fuzzing import ROUNDS, WARNINGS, fuzz, mangled, misshapen, refusal, reworded
 

@@ -10,9 +10,9 @@ from scipy.spatial.transform import Rotation
 from torch.testing import assert_close
 
 from splatwise import InputError, load, save, sh_to_rgb
-from splatwise.formats.moving import moved, transformed
+from splatwise.core.splats import with_sh_degree
+from splatwise.core.transform import moved, transformed
 from splatwise.formats.rows import take
-from splatwise.splats import with_sh_degree
 from tests.formats.models import KINDS, assert_near, assert_same, scene
 from tests.support import shared
 

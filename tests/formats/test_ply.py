@@ -6,9 +6,9 @@ import pytest
 import torch
 from torch.testing import assert_close
 
-from splatwise.errors import InputError
+from splatwise.core.errors import InputError
+from splatwise.core.splats import Splats, Staging, Viewpoint
 from splatwise.formats.ply import read_ply, read_ply_points, write_ply
-from splatwise.splats import Splats, Staging, Viewpoint
 from tests.formats.models import assert_same, picture, random_splats
 from tests.support import shared
 

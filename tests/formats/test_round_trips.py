@@ -12,10 +12,10 @@ from torch.testing import assert_close
 import splatwise
 from splatwise import InputError, load, save
 from splatwise.cli.models import _Format
+from splatwise.core.splats import Staging, with_sh_degree
+from splatwise.core.transform import transformed
 from splatwise.formats.catalog import FormatName
-from splatwise.formats.moving import transformed
 from splatwise.formats.rows import take
-from splatwise.splats import Staging, with_sh_degree
 from tests.cli.running import contents
 from tests.formats.models import (
     KINDS,

@@ -9,7 +9,7 @@ from torch.testing import assert_close
 
 import splatwise
 from splatwise import InputError, load
-from splatwise.formats.moving import transformed
+from splatwise.core.transform import transformed
 from tests.formats.models import KINDS, picture, scene
 
 pytestmark = pytest.mark.filterwarnings("error::UserWarning")

@@ -19,7 +19,7 @@ from torch.autograd import forward_ad
 from torch.utils.checkpoint import checkpoint
 
 from splatwise import FallbackWarning, spatial
-from splatwise.errors import InputError
+from splatwise.core.errors import InputError
 
 assert_close = partial(torch.testing.assert_close, rtol=1e-5, atol=1e-5)
 

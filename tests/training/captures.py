@@ -9,7 +9,7 @@ from pathlib import Path
 import torch
 
 from splatwise.captures.colmap import read_model, write_model
-from splatwise.demo import write_demo_capture
+from splatwise.captures.demo import write_demo_capture
 
 
 @cache

@@ -1,4 +1,4 @@
-"""Driving a `Learner` on a tiny demo capture, with photos that a test may alter."""
+"""Driving a `TrainState` on a tiny demo capture, with photos that a test may alter."""
 
 from dataclasses import replace
 from functools import cache
@@ -7,13 +7,13 @@ import torch
 
 from splatwise.backends.state import State
 from splatwise.captures import load_capture
-from splatwise.demo import write_demo_capture
+from splatwise.captures.demo import write_demo_capture
 from splatwise.training.config import TrainConfig
-from splatwise.training.evaluation import evaluate
-from splatwise.training.learner import Learner
+from splatwise.training.held_out import evaluate
 from splatwise.training.plan import Plan
-from splatwise.training.shards import Ranks
 from splatwise.training.start import starting_splats, with_init
+from splatwise.training.state import TrainState
+from splatwise.training.step.shards import Ranks
 
 
 def tiny_capture(folder, views=10, size=(32, 24), points=100):
@@ -50,23 +50,25 @@ class Course:
         capture, given = with_init(capture, self.config)
         self.plan = Plan.of(capture, self.views, self.config, len(given or ()))
         start = starting_splats(capture, given, self.config, self.plan.max_gaussians)
-        self.learner = Learner(start, self.views, self.config, self.plan)
+        self.train_state = TrainState(start, self.views, self.config, self.plan)
         self.photo = cache(lambda i, size: alter(i, self.views[i].resized(*size).photo()))
         self.sizes = []
 
     def run(self, start=0, end=None):
         for step in range(start, self.plan.steps if end is None else end):
-            self.learner.step(step, [self.photo(*wanted) for wanted in self.learner.wanted(step)])
-            self.sizes.append(len(self.learner))
+            self.train_state.step(
+                step, [self.photo(*wanted) for wanted in self.train_state.wanted(step)]
+            )
+            self.sizes.append(len(self.train_state))
         return self
 
     def arrays(self):
         """On every rank, a copy of what the first would save."""
-        arrays, join = dict(self.learner.arrays()), Ranks.current().join
+        arrays, join = dict(self.train_state.arrays()), Ranks.current().join
         arrays |= {name: join([arrays[name]])[0] for name in State._fields}
         return {name: x.clone() for name, x in arrays.items()}
 
     def psnr(self, views=None):
         """Against the unaltered photos."""
-        splats, scale = self.learner.splats(), self.plan.scene_scale
+        splats, scale = self.train_state.splats(), self.plan.scene_scale
         return evaluate(splats, views or self.views, scene_scale=scale, antialiased=False)["psnr"]

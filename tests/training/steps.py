@@ -5,11 +5,11 @@ from dataclasses import replace
 import torch
 
 from splatwise.backends import backend_for, home_device
-from splatwise.backends.state import ROW, Tally, Update
+from splatwise.backends.state import ROW, Statistic, Update
 from splatwise.captures import Camera
-from splatwise.splats import Splats
-from splatwise.training.lesson import Lesson, Target
+from splatwise.core.splats import Splats
 from splatwise.training.model import Model, from_rows
+from splatwise.training.step.inputs import StepInputs, Target
 from tests.scenes import Dice, cloud
 
 STEPS = 5
@@ -29,14 +29,14 @@ def model_and_cameras(degree, count=150, size=(45, 35), shrink=1):
     return Model.of(splats.to(home_device())), [Camera(viewmat, K, *size) for viewmat, K in poses]
 
 
-def run(step, degree=2, *, scene=(), update=(), target=(), sh_rests=(), **lesson):
+def run(step, degree=2, *, scene=(), update=(), target=(), sh_rests=(), **inputs):
     """The state after some steps, with the values as changes so that errors are not drowned."""
     model, cameras = model_and_cameras(degree, **dict(scene))
     start, dice, losses = model.splats(), Dice(1), []
     placed = {k: x.to(home_device()) if torch.is_tensor(x) else x for k, x in dict(target).items()}
     for count, camera in enumerate(cameras, 1):
         photo = dice.uniform(0, 1, camera.height, camera.width, 3).to(home_device())
-        plain = Lesson(
+        plain = StepInputs(
             (Target(camera, photo, **placed),),
             # With a tiny eps, Adam would turn a gradient that is all rounding into a whole step.
             Update(count, RATES, 0.0 if count in sh_rests else 5e-4, eps=1e-8, **dict(update)),
@@ -46,13 +46,15 @@ def run(step, degree=2, *, scene=(), update=(), target=(), sh_rests=(), **lesson
             absgrad=True,
             scene_scale=1.0,
         )
-        losses.append(step(backend_for(photo), model, replace(plain, **lesson)).loss)
+        losses.append(step(backend_for(photo), model, replace(plain, **inputs)).loss)
     return as_results(model, start) | {"losses": torch.tensor(losses)}
 
 
 def as_results(model, start):
     state, before = model.state, Model.of(start).state
-    results = {tally.name: state.tallies[:, tally] for tally in Tally} | {"stepped": state.stepped}
+    results = {tally.name: state.statistics[:, tally] for tally in Statistic} | {
+        "stepped": state.stepped
+    }
     for kind, rows in {
         "moved": (state.values - before.values, state.sh - before.sh),
         "first": (state.moments[:, 0], state.sh_moments[:, 0]),

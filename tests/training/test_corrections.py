@@ -7,8 +7,8 @@ import pytest
 import torch
 
 from splatwise.training.config import TrainConfig
-from splatwise.training.drawing import draw
-from splatwise.training.evaluation import evaluate
+from splatwise.training.held_out import evaluate
+from splatwise.training.step.drawing import draw
 from tests.harness import assert_identical
 from tests.scenes import Dice
 from tests.training.lessons import Course, cut_out, tiny_capture
@@ -38,10 +38,10 @@ def test_exposure_compensation_recovers_altered_exposures(capture, clean):
 
     plain, mended = (Course(capture, alter, exposure=on, **RUN).run() for on in (False, True))
     # So coarse a model also explains some of each view's own shading by its gains.
-    unaltered = Course(capture, exposure=True, **RUN).run().learner.gains()
-    errors = (mended.learner.gains() / unaltered / gains).log()
+    unaltered = Course(capture, exposure=True, **RUN).run().train_state.gains()
+    errors = (mended.train_state.gains() / unaltered / gains).log()
     assert errors.square().mean().sqrt() < 0.2 * gains.log().std()
-    assert mended.learner.gains().log().mean(0).abs().max() < 1e-6
+    assert mended.train_state.gains().log().mean(0).abs().max() < 1e-6
     assert mended.psnr() > max(clean.psnr() - 0.5, plain.psnr())
 
 
@@ -74,9 +74,10 @@ def test_pose_refinement_recovers_perturbed_poses(capture, clean):
     twists = 0.02 * Dice(0).normal(12, 4, 4)
     shaken = replace(capture, views=tuple(map(perturbed, capture.views, twists - twists.mean(0))))
     plain, mended = (Course(shaken, refine_poses=on, **RUN).run() for on in (False, True))
-    before, after = (reprojection_error(x.learner.cameras(), capture) for x in (plain, mended))
+    before, after = (reprojection_error(x.train_state.cameras(), capture) for x in (plain, mended))
     refined = [
-        replace(v, camera=c) for v, c in zip(shaken.views, mended.learner.cameras(), strict=True)
+        replace(v, camera=c)
+        for v, c in zip(shaken.views, mended.train_state.cameras(), strict=True)
     ]
     assert before > 1
     assert after < before / 3
@@ -98,7 +99,7 @@ def painted(color, masked):
 
 def tint(course):
     """How much more magenta the renders are than the scene, where the square was."""
-    splats, excess = course.learner.splats(), 0
+    splats, excess = course.train_state.splats(), 0
     for view in course.views:
         image, _ = draw(splats, view.camera, scene_scale=1.0, antialiased=False)
         red, green, blue = (image - view.photo() / 255)[18:30, 6:18].mean((0, 1))
@@ -127,7 +128,7 @@ def test_masks_remove_a_painted_in_distractor(capture, clean):
 )
 def test_transparent_pixels_stay_empty_and_the_rest_turns_solid(capture, settings):
     course, view = Course(capture, cut_out, **settings, **RUN).run(), capture.views[0]
-    splats, scale = course.learner.splats(), course.plan.scene_scale
+    splats, scale = course.train_state.splats(), course.plan.scene_scale
     black, white = (
         draw(splats, view.camera, scene_scale=scale, antialiased=False, background=behind)[0]
         for behind in (None, torch.ones(3))
@@ -138,7 +139,7 @@ def test_transparent_pixels_stay_empty_and_the_rest_turns_solid(capture, setting
 
 
 def test_scores_follow_the_background_and_the_masks(capture, clean):
-    splats, views = clean.learner.splats(), capture.views[1:2]
+    splats, views = clean.train_state.splats(), capture.views[1:2]
 
     def score(alter, splats=splats, **settings):
         return evaluate(

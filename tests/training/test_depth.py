@@ -5,10 +5,10 @@ import torch
 
 import splatwise
 from benchmarks.depth import compare
-from splatwise.demo.capture import demo_depth, write_demo_capture
-from splatwise.depth.maps import write_map
-from splatwise.errors import InputError
-from splatwise.training.depth_loss import DepthLoss
+from splatwise.captures.demo.capture import demo_depth, write_demo_capture
+from splatwise.core.errors import InputError
+from splatwise.priors.maps import write_map
+from splatwise.training.losses.depth import DepthLoss
 from tests.training.captures import same_bits
 
 

@@ -4,8 +4,8 @@ import torch
 
 from splatwise import TrainConfig, Trainer, load_capture
 from splatwise.captures import Camera
-from splatwise.demo import write_demo_capture
-from splatwise.training.floaters import Clearance
+from splatwise.captures.demo import write_demo_capture
+from splatwise.training.densify.floaters import FreeSpace
 
 WALL = torch.cartesian_prod(torch.linspace(-1, 1, 21), torch.linspace(-1, 1, 21), torch.ones(1) * 4)
 
@@ -19,7 +19,7 @@ def cameras(count):
 
 
 def floaters(count, means, points=WALL):
-    return Clearance(cameras(count), points).floaters(torch.tensor(means)).tolist()
+    return FreeSpace(cameras(count), points).floaters(torch.tensor(means)).tolist()
 
 
 def test_only_the_nearer_half_of_the_way_to_the_scene_is_cleared():

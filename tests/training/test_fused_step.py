@@ -6,10 +6,10 @@ import torch
 from splatwise.backends import backend_for
 from splatwise.backends.reference import ReferenceBackend
 from splatwise.backends.state import ROW, Skipped, State, Update
-from splatwise.training.autograd_step import autograd_step
-from splatwise.training.fused_step import fused_step
-from splatwise.training.lesson import Lesson, Target
 from splatwise.training.model import from_rows, to_rows
+from splatwise.training.step.autograd import autograd_step
+from splatwise.training.step.fused import fused_step
+from splatwise.training.step.inputs import StepInputs, Target
 from tests.harness import assert_close, assert_identical
 from tests.scenes import Dice
 from tests.training.steps import RATES, STEPS, as_results, model_and_cameras, run
@@ -23,7 +23,7 @@ CASES = {
     "antialiased": {"antialiased": True},
     "no absgrad": {"absgrad": False, "ssim_weight": 0.7},
     "background": {"target": {"background": torch.tensor([0.9, 0.2, 0.5])}},
-    "developed": {"target": {"develop": lambda image: 0.7 * image.square() + 0.1}},
+    "developed": {"target": {"appearance": lambda image: 0.7 * image.square() + 0.1}},
 }
 
 
@@ -98,7 +98,7 @@ def test_stepping_the_skipped_is_torchs_adam(backend):
 def test_a_gradient_that_is_not_finite_is_counted_and_reaches_nothing(
     kernels, step, skipped, poison
 ):
-    def develop(image):
+    def appearance(image):
         image = image.clone()
         image.register_hook(
             lambda d: d.index_put((torch.tensor(17), torch.tensor(22)), d[0, 0] * poison)
@@ -107,9 +107,9 @@ def test_a_gradient_that_is_not_finite_is_counted_and_reaches_nothing(
 
     model, (camera, *_) = model_and_cameras(2)
     before = model.state.values.clone()
-    target = Target(camera, Dice(1).uniform(0, 1, 35, 45, 3).to(before), develop=develop)
-    lesson = Lesson((target,), Update(1, RATES, 5e-4, skipped), 2, 0.2, False, True, 1.0)
-    outcome = step(backend_for(before), model, lesson)
-    assert outcome.not_finite > 0
+    target = Target(camera, Dice(1).uniform(0, 1, 35, 45, 3).to(before), appearance=appearance)
+    inputs = StepInputs((target,), Update(1, RATES, 5e-4, skipped), 2, 0.2, False, True, 1.0)
+    result = step(backend_for(before), model, inputs)
+    assert result.not_finite > 0
     assert all(getattr(model.state, name).isfinite().all() for name in State._fields)
-    assert 0 < (model.state.values != before).any(1).sum() <= len(model) - outcome.not_finite
+    assert 0 < (model.state.values != before).any(1).sum() <= len(model) - result.not_finite

@@ -52,7 +52,7 @@ def trainer(folder, resume=None, **settings):
 def test_a_short_run_scores_as_on_the_cpu(cuda, folder, settings):
     runs = [trainer(folder, backend=name, **settings) for name in ("cuda", "cpu")]
     before = runs[0].evaluate()["psnr"]
-    assert runs[0]._learner.model.state.values.device.type == cuda.device
+    assert runs[0]._train_state.model.state.values.device.type == cuda.device
     assert all(run.train().means.is_cpu for run in runs)
     got, want = (run.evaluate()["psnr"] for run in runs)
     assert got > before

@@ -7,10 +7,12 @@ import torch
 
 from splatwise import FallbackWarning, load_capture, use_backend
 from splatwise.backends import cuda, webgpu
-from splatwise.backends.webgpu import similarity, training
-from splatwise.training import choice, launch, learner
+from splatwise.backends.webgpu import l1_ssim, training
+from splatwise.core import ranks
+from splatwise.training import state
 from splatwise.training.checkpoint import CHECKPOINT, read_header
 from splatwise.training.config import TrainConfig
+from splatwise.training.step import backend_selection
 from splatwise.training.trainer import Trainer
 from tests.cli.running import splatwise
 from tests.harness import assert_close
@@ -51,14 +53,14 @@ def test_webgpu_reads_8_bit_photos_as_the_cpu_does(device, folder, alter, settin
     def moments(backend):
         with use_backend(backend):
             course = Course(load_capture(folder), alter, steps=40, sh_degree=0, **settings)
-            assert "The fused step" in course.learner.describe()
+            assert "The fused step" in course.train_state.describe()
             if settings.get("exposure"):
-                gains = dict(course.learner.arrays())["exposure_values"]
+                gains = dict(course.train_state.arrays())["exposure_values"]
                 gains += torch.linspace(-0.3, 0.3, gains.numel()).view_as(gains)
-            photos = [course.photo(*wanted) for wanted in course.learner.wanted(0)]
-            loss = torch.tensor(course.learner.step(0, photos).loss)
+            photos = [course.photo(*wanted) for wanted in course.train_state.wanted(0)]
+            loss = torch.tensor(course.train_state.step(0, photos).loss)
         arrays = course.arrays()
-        return {k: x for k, x in arrays.items() if k.endswith(("moments", "tallies"))} | {
+        return {k: x for k, x in arrays.items() if k.endswith(("moments", "statistics"))} | {
             "loss": loss
         }
 
@@ -161,7 +163,7 @@ def _exhaust(device, monkeypatch):
 def test_a_failing_webgpu_device_is_reported_and_the_checkpoint_is_whole(
     device, folder, tmp_path, monkeypatch, capsys, fault, says
 ):
-    doomed, step = webgpu.Device(device.adapter), learner.Learner.step
+    doomed, step = webgpu.Device(device.adapter), state.TrainState.step
     monkeypatch.setattr(webgpu, "open_device", lambda _: doomed)
 
     def failing(self, number, photos):
@@ -171,7 +173,7 @@ def test_a_failing_webgpu_device_is_reported_and_the_checkpoint_is_whole(
 
     flags = "train", folder, "-o", tmp_path, "--steps", 5, "--sh-degree", 0, "--checkpoint-every", 2
     with monkeypatch.context() as patches:
-        patches.setattr(learner.Learner, "step", failing)
+        patches.setattr(state.TrainState, "step", failing)
         assert splatwise(*flags, "--backend", "webgpu") == 1
     error = capsys.readouterr().err
     assert f"error: the WebGPU device {device.adapter.name} {says}" in error
@@ -185,11 +187,11 @@ def machine(device, monkeypatch):
     """One without CUDA, whose adapter is hardware or software as the test says."""
     monkeypatch.delenv("SPLATWISE_BACKEND", raising=False)
     monkeypatch.setattr(cuda, "platform", cuda.platform._replace(obstacle=lambda: "no card"))
-    choice._checked.cache_clear()
+    backend_selection._checked.cache_clear()
     yield lambda **kind: monkeypatch.setattr(
         webgpu, "adapters", lambda: (replace(device.adapter, **kind),)
     )
-    choice._checked.cache_clear()
+    backend_selection._checked.cache_clear()
 
 
 def chosen(folder, **settings):
@@ -209,13 +211,13 @@ def test_the_automatic_choice_is_cuda_and_then_hardware_webgpu(machine, folder, 
 
     views = load_capture(folder).views
     monkeypatch.setattr(cuda, "platform", cuda.platform._replace(obstacle=lambda: None))
-    assert choice.choose_backend(TrainConfig(), views) == "cuda:ordered"
-    monkeypatch.setattr(launch, "count", lambda: 2)
-    assert choice.choose_backend(TrainConfig(), views) == "auto"
+    assert backend_selection.choose_backend(TrainConfig(), views) == "cuda:ordered"
+    monkeypatch.setattr(ranks, "count", lambda: 2)
+    assert backend_selection.choose_backend(TrainConfig(), views) == "auto"
 
 
-def _wrong_loss(monkeypatch, compare=similarity.compare):
-    monkeypatch.setattr(similarity, "compare", lambda *x: compare(*x[:3], 1.01 * x[3], x[4]))
+def _wrong_loss(monkeypatch, l1_ssim_loss=l1_ssim.l1_ssim_loss):
+    monkeypatch.setattr(l1_ssim, "l1_ssim_loss", lambda *x: l1_ssim_loss(*x[:3], 1.01 * x[3], x[4]))
 
 
 def _wrong_step(monkeypatch, arguments=training.update_arguments):

@@ -9,7 +9,7 @@ import torch
 from PIL import Image
 
 from splatwise import TrainConfig, load_capture
-from splatwise.captures.colmap import Intrinsics
+from splatwise.captures.colmap import ColmapCamera
 from splatwise.training.photo_cache import PhotoCache, decode
 from tests.captures.builders import save_capture, small_model
 
@@ -98,7 +98,7 @@ def test_alpha_and_masks_are_applied_once(tmp_path, alpha, settings, expected):
 
 
 def test_a_mask_is_undistorted_like_its_photo(tmp_path):
-    lens = Intrinsics("SIMPLE_RADIAL", 42, 30, (30.0, 21.0, 15.0, 0.3))
+    lens = ColmapCamera("SIMPLE_RADIAL", 42, 30, (30.0, 21.0, 15.0, 0.3))
     view = load_capture(save_capture(tmp_path, small_model(camera=lens))).views[0]
     pattern = np.random.default_rng(0).integers(0, 2, (30, 42), np.uint8) * 255
     Image.fromarray(pattern).save(view.path)

@@ -1,7 +1,7 @@
 from contextlib import contextmanager
 
 from splatwise.training.config import TrainConfig
-from splatwise.training.run import train_to_folder
+from splatwise.training.run.folder import train_to_folder
 from tests.training.captures import save_tiny_capture
 
 

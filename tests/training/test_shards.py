@@ -34,13 +34,13 @@ def one_rank(local_rank, rank, size, folder):
     for name, settings in RUNS.items():
         whole, resumed = Course(capture, **settings), Course(capture, **settings)
         first, pause = whole.run(end=1).arrays(), settings["steps"] // 3
-        resumed.learner.restore(whole.run(1, pause).arrays().get)
+        resumed.train_state.restore(whole.run(1, pause).arrays().get)
         seen[name] = {
             "first": first,
             "last": whole.run(pause).arrays(),
             "resumed": resumed.run(pause).arrays(),
             "psnr": whole.psnr(),
-            "sizes": (len(whole.learner.model), len(whole.learner), max(whole.sizes)),
+            "sizes": (len(whole.train_state.model), len(whole.train_state), max(whole.sizes)),
         }
     torch.save(seen, Path(folder, f"{rank}.pt"))
 
@@ -64,7 +64,7 @@ def ranks(capture, folder):
 @pytest.mark.parametrize("name", RUNS)
 def test_two_ranks_train_as_well_as_one(capture, ranks, name):
     alone, got = Course(capture, **RUNS[name]), ranks[0][name]
-    first, ids = alone.run(end=1).arrays(), torch.arange(len(alone.learner))
+    first, ids = alone.run(end=1).arrays(), torch.arange(len(alone.train_state))
     dealt = torch.cat([ids[::2], ids[1::2]])
     psnr = alone.run(1).psnr()
     assert_close(got["first"], {"moments": first["moments"][dealt]}, 1e-3)
@@ -83,7 +83,7 @@ def test_ranks_share_one_model_and_resume_exactly(ranks, name):
 
 def test_one_process_takes_up_the_state_of_two(capture, ranks):
     alone = Course(capture, **RUNS["budget"])
-    alone.learner.restore(ranks[0]["budget"]["last"].get)
+    alone.train_state.restore(ranks[0]["budget"]["last"].get)
     assert alone.psnr() == ranks[0]["budget"]["psnr"]
 
 

@@ -7,9 +7,9 @@ import torch
 from PIL import Image
 
 from splatwise import InputError, TrainConfig, Trainer, load_capture
-from splatwise.activations import sigmoid
-from splatwise.training.evaluation import hold_out
-from splatwise.training.metrics import psnr
+from splatwise.core.activations import sigmoid
+from splatwise.evaluation.metrics import psnr
+from splatwise.training.held_out import hold_out
 from tests.captures.builders import save_transforms
 from tests.training.captures import same_bits, save_tiny_capture
 

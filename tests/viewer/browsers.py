@@ -5,7 +5,7 @@ from types import SimpleNamespace
 import numpy as np
 from scipy.spatial.transform import Rotation
 
-from splatwise.viewer.poses import upright_axes
+from splatwise.editing.poses import upright_axes
 
 
 class Browser:

@@ -4,7 +4,7 @@ import numpy as np
 import torch
 from scipy.spatial.transform import Rotation
 
-from splatwise.splats import Splats, Staging, Viewpoint, rgb_to_sh
+from splatwise.core.splats import Splats, Staging, Viewpoint, rgb_to_sh
 
 FROM_MINUS_Y = Staging(up=(0, 0, 1), view=Viewpoint((0, -4, 0), (0, 0, 0), 0.7))
 

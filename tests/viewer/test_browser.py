@@ -124,9 +124,9 @@ def test_dragging_turns_the_model(chromium, tmp_path):
 def test_training_is_watched_paused_and_interrupted(chromium, tmp_path):
     capture, run = save_tiny_capture(tmp_path / "capture"), tmp_path / "run"
     model, name = read_model(capture), f"{MARKUP}.png"
-    first, *others = model.shots
+    first, *others = model.images
     (capture / "images" / first.name).rename(capture / "images" / name)
-    write_model(capture / "sparse/0", replace(model, shots=[replace(first, name=name), *others]))
+    write_model(capture / "sparse/0", replace(model, images=[replace(first, name=name), *others]))
 
     flags = ["-o", run, "--steps", 10**6, "--max-gaussians", 300, "--view"]
     with opened(chromium, tmp_path, "train", capture, *flags) as (process, page):

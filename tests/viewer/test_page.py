@@ -9,10 +9,10 @@ import numpy as np
 import pytest
 
 from splatwise import InputError
-from splatwise.splats import Staging, Viewpoint
-from splatwise.viewer.framing import orbit_around
-from splatwise.viewer.painter import Painter
-from splatwise.viewer.poses import poses_of, unit
+from splatwise.core.splats import Staging, Viewpoint
+from splatwise.editing.framing import orbit_around
+from splatwise.editing.poses import poses_of, unit
+from splatwise.rendering.frames import FrameRenderer
 from tests.support import require
 from tests.viewer.browsers import Browser
 from tests.viewer.models import FROM_MINUS_Y, globe
@@ -43,7 +43,7 @@ def clock(monkeypatch):
     return clock
 
 
-def blank_painter(clock, pixels_per_second):
+def blank_renderer(clock, pixels_per_second):
     def paint(camera, *_):
         clock.now += camera.width * camera.height / pixels_per_second
         return np.zeros((camera.height, camera.width, 0))
@@ -60,36 +60,38 @@ def test_the_page_opens_upright_on_the_recorded_view(server, browsers, scale):
     view = Viewpoint((2 * scale, -3 * scale, scale), (0.1 * scale, 0, 0), 0.7)
     up = tuple(unit(np.array([1, 0.5, -2])))
     splats = replace(globe(300, scale=scale), staging=Staging(up, view))
-    orbit, painter = orbit_around(splats), Painter(splats, scale)
+    orbit, renderer = orbit_around(splats), FrameRenderer(splats, scale)
     page = Page(server, "globe", orbit)
     browsers[0] = browser = Browser(server.initial_camera.position, server.initial_camera.fov)
-    page.refresh(lambda: painter)
+    page.refresh(lambda: renderer)
     (camera,) = orbit.cameras(1, 40, 30)
-    assert np.abs(browser.frames[0] - painter.paint(camera).astype(int)).mean() < 0.5
+    assert np.abs(browser.frames[0] - renderer.paint(camera).astype(int)).mean() < 0.5
 
-    eye, target = page.stage.standpoint(camera)
+    eye, target = page.coordinates.standpoint(camera)
     np.testing.assert_allclose([eye, target], [server.initial_camera.position, [0] * 3], atol=1e-3)
 
 
 def test_outlines_join_each_eye_to_its_photos_corners(server):
-    stage = plain_page(server).stage
+    coordinates = plain_page(server).coordinates
     cameras = orbit_around(globe(100)).cameras(3, 40, 30)
-    for camera, lines in zip(cameras, stage.frusta(cameras).reshape(3, 8, 2, 3), strict=True):
+    for camera, lines in zip(cameras, coordinates.frusta(cameras).reshape(3, 8, 2, 3), strict=True):
         (pose,) = poses_of([camera])
         corners = np.array([[0, 0, 1], [40, 0, 1], [40, 30, 1], [0, 30, 1]])
-        ends = stage.place(pose[:3, 3] + corners @ camera.K.inverse().T.numpy() @ pose[:3, :3].T)
+        ends = coordinates.place(
+            pose[:3, 3] + corners @ camera.K.inverse().T.numpy() @ pose[:3, :3].T
+        )
         for (start, end), far in zip(lines, ends, strict=False):
-            np.testing.assert_allclose(start, stage.place(pose[:3, 3]), atol=1e-5)
+            np.testing.assert_allclose(start, coordinates.place(pose[:3, 3]), atol=1e-5)
             np.testing.assert_allclose(unit(end - start), unit(far - start), atol=1e-5)
 
 
 def test_frames_are_coarse_while_moving_then_fine_then_none(server, browsers, clock):
-    page, painter = plain_page(server), blank_painter(clock, 5e6)
+    page, renderer = plain_page(server), blank_renderer(clock, 5e6)
     browsers[0] = browser = Browser(size=(1600, 900))
     for turn in range(10):
         browser.move((turn, -3, 0))
-        page.refresh(painter)
-        page.refresh(painter)
+        page.refresh(renderer)
+        page.refresh(renderer)
     assert len(browser.frames) == 10
     height, width, _ = browser.frames[-1].shape
     assert width * height == pytest.approx(5e6 / 25, rel=0.02)
@@ -97,20 +99,20 @@ def test_frames_are_coarse_while_moving_then_fine_then_none(server, browsers, cl
 
     for _ in range(3):
         clock.now += 1
-        page.refresh(painter)
+        page.refresh(renderer)
     assert [frame.shape[:2] for frame in browser.frames[10:]] == [(900, 1600)]
     page.outdate()
-    page.refresh(painter)
+    page.refresh(renderer)
     assert [frame.shape[:2] for frame in browser.frames[11:]] == [(900, 1600)]
 
 
 def test_each_browser_gets_its_own_frames_within_bounds(server, browsers, clock):
-    page, painter = plain_page(server), blank_painter(clock, 1e9)
+    page, renderer = plain_page(server), blank_renderer(clock, 1e9)
     sizes = [(30, 50), (0, 0), (16_000, 9_000), (40, 30)]
     browsers.update(enumerate(Browser(size=size) for size in sizes))
     browsers[3].camera.position = (np.nan, 0, 0)
     for _ in range(2):
-        page.refresh(painter)
+        page.refresh(renderer)
         clock.now += 1
     last = [browser.frames[-1].shape[:2] for browser in browsers.values() if browser.frames]
     assert last == [(50, 30), (1440, 2560)]

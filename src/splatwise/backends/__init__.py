@@ -12,7 +12,7 @@ from torch import Tensor
 from splatwise.backends.families import FAMILIES
 from splatwise.backends.interface import Backend, Feature
 from splatwise.backends.reference import ReferenceBackend
-from splatwise.errors import FallbackWarning, InputError
+from splatwise.core.errors import FallbackWarning, InputError
 
 _ALWAYS = ("auto", "reference", "cpu")
 _chosen: ContextVar[str | None] = ContextVar("backend", default=None)

@@ -17,7 +17,7 @@ from typing import NamedTuple, Protocol, runtime_checkable
 import torch
 from torch import Tensor
 
-from splatwise.backends.optics import Optics, SigmaPoints
+from splatwise.backends.intrinsics import Intrinsics, SigmaPoints
 from splatwise.backends.rows import Rows
 from splatwise.backends.state import State, Update
 
@@ -54,7 +54,7 @@ class Scene(NamedTuple):
 class Projection:
     """Everything else that decides where a Gaussian lands and whether it is culled."""
 
-    optics: Optics
+    intrinsics: Intrinsics
     near_plane: float
     far_plane: float
     radius_clip: float
@@ -111,14 +111,14 @@ class Feature(Enum):
 
 
 class Footprint(Enum):
-    """How a splat's alpha varies over the image, and what `Layers.shapes` holds for it."""
+    """How a splat's alpha varies over the image, and what `RasterInputs.shapes` holds for it."""
 
     CONIC = "conic"  # [M, 3]
     SURFEL = "surfel"  # [M, 3, 3], ray transforms
     RAY = "ray"  # [M, 12], as `Backend.localize` gives them
 
 
-class Layers(NamedTuple):
+class RasterInputs(NamedTuple):
     """The differentiable inputs of compositing."""
 
     means2d: Tensor  # [M, 2]
@@ -132,7 +132,7 @@ class Layers(NamedTuple):
 
 
 @dataclass(frozen=True)
-class Canvas:
+class RasterSettings:
     """A splat is drawn on the tiles under its radii, or on its only tile; by depth, then by row."""
 
     width: int
@@ -164,7 +164,7 @@ class TileGrid(NamedTuple):
 
 
 @dataclass(frozen=True)
-class Shot:
+class RenderView:
     """One pinhole view of a model."""
 
     viewmat: Tensor  # [4, 4]
@@ -187,13 +187,13 @@ class Backend(Protocol):
     def localize(self, scene: Scene, rows: Rows) -> Stage:
         """In camera space, each mean and then the matrix that whitens offsets from it, [M, 12]."""
 
-    def cast_rays(self, optics: Optics) -> Tensor:
+    def cast_rays(self, intrinsics: Intrinsics) -> Tensor:
         """Each pixel's unit direction, or zero, [I, H, W, 3]. Not for orthographic cameras."""
 
     def shade(self, inputs: Harmonics, settings: Shading, rows: Rows) -> Stage:
         """Colours [M, D]."""
 
-    def composite(self, layers: Layers, canvas: Canvas, rows: Rows) -> Stage:
+    def composite(self, inputs: RasterInputs, raster: RasterSettings, rows: Rows) -> Stage:
         """Images [I, H, W, D] and alphas [I, H, W, 1].
 
         Surfels add the distortion and the median of the last channel, each [I, H, W, 1].
@@ -202,7 +202,7 @@ class Backend(Protocol):
         """
 
     def trace(
-        self, layers: Layers, canvas: Canvas, rows: Rows, transmittances: Tensor
+        self, inputs: RasterInputs, raster: RasterSettings, rows: Rows, transmittances: Tensor
     ) -> tuple[Tensor, Tensor]:
         """Every blend's row and flat pixel, by pixel and then by depth, from [I, H, W] of light."""
 
@@ -212,7 +212,9 @@ class Backend(Protocol):
         `keys` [M] lack only the tile.
         """
 
-    def compare(self, image: Tensor, target: Tensor, l1_weight: float, ssim_weight: float) -> Stage:
+    def l1_ssim_loss(
+        self, image: Tensor, target: Tensor, l1_weight: float, ssim_weight: float
+    ) -> Stage:
         """The scalar l1_weight L1 + ssim_weight SSIM, both averaged over [I, H, W, D] images."""
 
     def adam(self, state: State, d_values: Tensor, d_sh: Tensor, update: Update) -> int:
@@ -223,10 +225,18 @@ class Backend(Protocol):
 class FusedBackend(Backend, Protocol):
     """A back end that can train without autograd: these two stages go around `composite`."""
 
-    def expose(self, state: State, shot: Shot) -> tuple[Layers, Canvas, Rows]:
+    def preprocess(
+        self, state: State, view: RenderView
+    ) -> tuple[RasterInputs, RasterSettings, Rows]:
         """Activate, cull, project and shade."""
 
-    def learn(
-        self, state: State, shot: Shot, rows: Rows, colors: Tensor, d: Gradients, update: Update
+    def backward_and_step(
+        self,
+        state: State,
+        view: RenderView,
+        rows: Rows,
+        colors: Tensor,
+        d: Gradients,
+        update: Update,
     ) -> int:
         """From the compositor's gradients `d`, tally and step. Returns the count not finite."""

@@ -10,7 +10,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from splatwise.buffers import new_empty
+from splatwise.core.buffers import new_empty
 
 
 @dataclass(frozen=True)

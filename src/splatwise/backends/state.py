@@ -20,11 +20,11 @@ COLUMNS = {
 }
 
 
-class Tally(IntEnum):
-    """The columns of `State.tallies`: sums over views. Screen gradients are per half image."""
+class Statistic(IntEnum):
+    """The columns of `State.statistics`: sums over views. Screen gradients are per half image."""
 
-    PULL = 0  # the length of the gradient of means2d
-    STRAIN = 1  # that of its absgrad, if that was gathered
+    GRAD2D = 0  # the length of the gradient of means2d
+    ABSGRAD2D = 1  # that of its absgrad, if that was gathered
     DRAWN = 2  # 1 if it was not culled
     BLENDED = 3  # 1 if it got a gradient
 
@@ -35,7 +35,7 @@ class State(NamedTuple):
     sh: Tensor  # [N, 3, S]: each channel's coefficients from the second on, padded to ROWs
     sh_moments: Tensor  # [N, 2, 3, S]
     stepped: Tensor  # [N] int32, the last `Update.count` that moved each Gaussian
-    tallies: Tensor  # [N, 4]
+    statistics: Tensor  # [N, 4]
 
 
 class Skipped(IntEnum):

@@ -11,7 +11,7 @@ from typing import Any, NamedTuple, Protocol, runtime_checkable
 import torch
 from torch import Tensor
 
-from splatwise.backends.interface import Backend, FusedBackend, Pullback, Shot, Stage
+from splatwise.backends.interface import Backend, FusedBackend, Pullback, RenderView, Stage
 from splatwise.backends.rows import Rows
 from splatwise.backends.state import State, Update
 
@@ -23,22 +23,24 @@ class Raw(NamedTuple):
     gains: Tensor | None  # [3], from the model's colours to the photo's; it takes a gradient
 
 
-class Goal(NamedTuple):
+class LossTarget(NamedTuple):
     """What a render is compared with."""
 
     photo: Tensor  # [H, W, 3] float32; with `raw`, [H, W, 3 or 4] uint8, which must never change
-    develop: Callable[[Tensor], Tensor] | None = None  # what the render goes through first
+    appearance: Callable[[Tensor], Tensor] | None = None  # what the render goes through first
     raw: Raw | None = None
 
 
 class Stepper(Protocol):
-    def draw(self, shot: Shot, background: Tensor | None) -> Any:
+    def draw(self, view: RenderView, background: Tensor | None) -> Any:
         """Activate, cull, project, shade and composite."""
 
-    def compare(self, render: Any, goal: Goal, l1_weight: float, ssim_weight: float) -> Any:
-        """Score the render, as `Backend.compare` does, and find its gradient."""
+    def l1_ssim_loss(
+        self, render: Any, target: LossTarget, l1_weight: float, ssim_weight: float
+    ) -> Any:
+        """Score the render, as `Backend.l1_ssim_loss` does, and find its gradient."""
 
-    def learn(self, render: Any, verdict: Any, update: Update) -> tuple[float, int]:
+    def backward_and_step(self, render: Any, loss_grad: Any, update: Update) -> tuple[float, int]:
         """Pull that back, tally and step. Returns the score, and the count not finite."""
 
 
@@ -62,7 +64,7 @@ class ResidentBackend(Backend, Protocol):
 
 
 class _Render(NamedTuple):
-    shot: Shot
+    view: RenderView
     rows: Rows
     colors: Tensor
     image: Tensor
@@ -73,40 +75,42 @@ class TensorStepper:
     def __init__(self, backend: FusedBackend, state: State) -> None:
         self._backend, self._state = backend, state
 
-    def draw(self, shot: Shot, background: Tensor | None) -> _Render:
-        layers, canvas, rows = self._backend.expose(self._state, shot)
+    def draw(self, view: RenderView, background: Tensor | None) -> _Render:
+        inputs, raster, rows = self._backend.preprocess(self._state, view)
         if background is not None:
-            layers = layers._replace(backgrounds=background[None])
-        (image, _), pullback = self._backend.composite(layers, canvas, rows)
-        return _Render(shot, rows, layers.colors, image, pullback)
+            inputs = inputs._replace(backgrounds=background[None])
+        (image, _), pullback = self._backend.composite(inputs, raster, rows)
+        return _Render(view, rows, inputs.colors, image, pullback)
 
-    def compare(
-        self, render: _Render, goal: Goal, l1_weight: float, ssim_weight: float
+    def l1_ssim_loss(
+        self, render: _Render, target: LossTarget, l1_weight: float, ssim_weight: float
     ) -> tuple[Tensor, Tensor]:
-        return compare_tensors(
-            lambda x, y: self._backend.compare(x, y, l1_weight, ssim_weight), render.image, goal
+        return l1_ssim_of_tensors(
+            lambda x, y: self._backend.l1_ssim_loss(x, y, l1_weight, ssim_weight),
+            render.image,
+            target,
         )
 
-    def learn(
-        self, render: _Render, verdict: tuple[Tensor, Tensor], update: Update
+    def backward_and_step(
+        self, render: _Render, loss_grad: tuple[Tensor, Tensor], update: Update
     ) -> tuple[float, int]:
-        (shot, rows, colors, _, pullback), (score, d_image) = render, verdict
+        (view, rows, colors, _, pullback), (score, d_image) = render, loss_grad
         d = pullback(d_image, None)
-        not_finite = self._backend.learn(self._state, shot, rows, colors, d, update)
+        not_finite = self._backend.backward_and_step(self._state, view, rows, colors, d, update)
         return float(score), not_finite
 
 
-def compare_tensors(
-    compare: Callable[[Tensor, Tensor], Stage], render: Tensor, goal: Goal
+def l1_ssim_of_tensors(
+    l1_ssim_loss: Callable[[Tensor, Tensor], Stage], render: Tensor, target: LossTarget
 ) -> tuple[Tensor, Tensor]:
-    """The score of a render [1, H, W, 3] and its gradient, by autograd only through `develop`."""
+    """The score of a render [1, H, W, 3] and its gradient, by autograd through `appearance`."""
     image = render.requires_grad_()
-    if goal.develop:
+    if target.appearance:
         with torch.enable_grad():
-            image = goal.develop(render[0])[None].contiguous()
-    (score,), pullback = compare(image, goal.photo[None])
+            image = target.appearance(render[0])[None].contiguous()
+    (score,), pullback = l1_ssim_loss(image, target.photo[None])
     d_render, _ = pullback(torch.ones_like(score))
-    if goal.develop:
+    if target.appearance:
         image.backward(d_render)
         d_render = render.grad
     assert d_render is not None

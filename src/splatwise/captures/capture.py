@@ -7,9 +7,9 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from splatwise.captures.camera import Camera
 from splatwise.captures.lens import Lens
 from splatwise.captures.photos import Pixels, read_photo, resize
+from splatwise.core.camera import Camera
 
 
 @dataclass(frozen=True, eq=False)

@@ -8,7 +8,7 @@ from pathlib import Path, PurePosixPath
 from splatwise.captures.capture import View
 from splatwise.captures.folders import examples
 from splatwise.captures.photos import photo_size
-from splatwise.errors import InputError
+from splatwise.core.errors import InputError
 
 
 def find_companions(

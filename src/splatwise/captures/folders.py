@@ -9,7 +9,7 @@ from collections.abc import Sequence
 from pathlib import Path, PureWindowsPath
 
 from splatwise.captures.photos import is_photo
-from splatwise.errors import InputError
+from splatwise.core.errors import InputError
 
 
 def photo_folder(capture: Path, downscale: int) -> tuple[Path, int]:

@@ -7,7 +7,7 @@ from pathlib import Path
 from splatwise.captures.colmap import listings_in
 from splatwise.captures.folders import examples
 from splatwise.captures.photos import is_photo
-from splatwise.errors import InputError
+from splatwise.core.errors import InputError
 
 _TRANSFORMS = ("transforms.json", "transforms_train.json")
 _VIDEOS = {".3gp", ".avi", ".m2ts", ".m4v", ".mkv", ".mov", ".mp4", ".mpeg", ".mpg", ".mts"}

@@ -10,10 +10,10 @@ from numpy.typing import NDArray
 from torch import Tensor
 from torch.nn.functional import grid_sample
 
-from splatwise.captures.camera import FISHEYE_REACH, Camera
-from splatwise.captures.colmap import Intrinsics
+from splatwise.captures.colmap import ColmapCamera
 from splatwise.captures.distortion import DISTORTIONS, Array, Plane, opencv
 from splatwise.captures.photos import Pixels
+from splatwise.core.camera import FISHEYE_REACH, Camera
 
 _ZOOMS = np.geomspace(4, 0.5, 769)  # 0.27% apart
 _STRIDE = 32  # of the first search through those
@@ -50,7 +50,7 @@ class Lens:
     coefficients: tuple[tuple[str, float], ...]
 
     @classmethod
-    def of(cls, intrinsics: Intrinsics) -> Self:
+    def of(cls, intrinsics: ColmapCamera) -> Self:
         params, sides = intrinsics.named(), {"x": intrinsics.width, "y": intrinsics.height}
         fx, fy, cx, cy = (params.pop(key) / sides[key[1]] for key in ("fx", "fy", "cx", "cy"))
         return cls(intrinsics.model, fx, fy, cx, cy, tuple(params.items()))
@@ -90,7 +90,7 @@ class Lens:
         """Resample pixels [h, w, C] taken through this lens as `camera` would see them."""
         # NumPy does all but the sampling, which is serial for one picture. Photos are decoded in
         # the background, where torch would start a second team of threads against training's.
-        grid = _sampling_grid(self, *_optics(camera))
+        grid = _sampling_grid(self, *_intrinsics(camera))
         planes = torch.from_numpy(pixels.transpose(2, 0, 1).astype(np.float32, order="C"))
         # Bicubic, as bilinear would blur by an amount that varies across the picture.
         planes = grid_sample(planes[None], grid[None], "bicubic", "border", align_corners=False)[0]
@@ -128,11 +128,11 @@ class Lens:
 
 def within_reach(camera: Camera) -> NDArray[np.bool_]:
     """[height, width, 1]: what a fisheye sees. Its photos and renders are black elsewhere."""
-    intrinsics, width, height, _ = _optics(camera)
+    intrinsics, width, height, _ = _intrinsics(camera)
     return np.hypot(*_pixel_plane(intrinsics, width, height))[..., None] < FISHEYE_REACH
 
 
-def _optics(camera: Camera) -> tuple[tuple[float, ...], int, int, bool]:
+def _intrinsics(camera: Camera) -> tuple[tuple[float, ...], int, int, bool]:
     (fx, _, cx), (_, fy, cy), _ = camera.K.tolist()
     return (fx, fy, cx, cy), camera.width, camera.height, camera.fisheye
 

@@ -11,7 +11,7 @@ from numpy.typing import NDArray
 from scipy.spatial.transform import Rotation
 
 from splatwise.captures.capture import Capture, View
-from splatwise.captures.colmap import Intrinsics, Model, read_model
+from splatwise.captures.colmap import ColmapCamera, Model, read_model
 from splatwise.captures.distortion import DISTORTIONS
 from splatwise.captures.folders import find_photos, photo_folder
 from splatwise.captures.kinds import Kind, identify
@@ -19,8 +19,8 @@ from splatwise.captures.lens import Lens
 from splatwise.captures.photos import MAX_SIZE, Size, bounded, photo_size
 from splatwise.captures.sweeping import sweep_points
 from splatwise.captures.transforms import read_transforms
-from splatwise.errors import InputError
-from splatwise.splats import choose_origin
+from splatwise.core.errors import InputError
+from splatwise.core.splats import choose_origin
 
 _FEWEST_POINTS = 4  # each needs three neighbours to be sized by
 _FARTHEST_POINT = 1e18  # whose square float32 still holds
@@ -45,8 +45,8 @@ def load_capture(
         raise InputError(f"{root} has no poses; `splatwise poses` or `splatwise train` solves them")
     read = _read_colmap if kind is Kind.COLMAP else read_transforms
     model, files, factor = read(source, downscale)
-    shots = sorted(model.shots, key=lambda shot: shot.name)
-    lenses = {id_: _lens(root, model.cameras[id_]) for id_ in {shot.camera_id for shot in shots}}
+    images = sorted(model.images, key=lambda image: image.name)
+    lenses = {id_: _lens(root, model.cameras[id_]) for id_ in {image.camera_id for image in images}}
 
     finite = (np.abs(model.points) < _FARTHEST_POINT).all(axis=1)
     if not finite.all():
@@ -54,19 +54,21 @@ def load_capture(
     points, colors = model.points[finite], model.colors[finite]
 
     # Poses stay in float64 until they are relative to the origin.
-    rotations = Rotation.from_quat(np.roll([shot.quat for shot in shots], -1, axis=1)).as_matrix()
-    translations = np.array([shot.translation for shot in shots])
+    rotations = Rotation.from_quat(
+        np.roll([image.quat for image in images], -1, axis=1)
+    ).as_matrix()
+    translations = np.array([image.translation for image in images])
     origin = _origin(-np.einsum("vji,vj->vi", rotations, translations), points)
-    viewmats = torch.eye(4).repeat(len(shots), 1, 1)
+    viewmats = torch.eye(4).repeat(len(images), 1, 1)
     viewmats[:, :3, :3] = torch.from_numpy(rotations)
     viewmats[:, :3, 3] = torch.from_numpy(translations + rotations @ np.array(origin))
 
     views = []
-    for shot, viewmat in zip(shots, viewmats, strict=True):
-        file, lens = files[shot.name], lenses[shot.camera_id]
-        size, upright = _as_solved(file, model.cameras[shot.camera_id])
+    for image, viewmat in zip(images, viewmats, strict=True):
+        file, lens = files[image.name], lenses[image.camera_id]
+        size, upright = _as_solved(file, model.cameras[image.camera_id])
         camera = lens.camera(viewmat, *bounded(size, min(max(size) * factor / downscale, max_size)))
-        views.append(View(shot.name, file, camera, lens if lens.distorts else None, upright))
+        views.append(View(image.name, file, camera, lens if lens.distorts else None, upright))
 
     if max(len(np.unique(axis)) for axis in points.T) < _FEWEST_POINTS:
         warnings.warn(
@@ -82,15 +84,15 @@ def load_capture(
 def _read_colmap(root: Path, downscale: int) -> tuple[Model, dict[str, Path], int]:
     """The model's shots that have a photo, those photos, and the N of their `images_N` folder."""
     model = read_model(root)
-    named = {shot.name.replace("\\", "/"): shot for shot in model.shots}
-    if len(named) < len(model.shots):
+    named = {image.name.replace("\\", "/"): image for image in model.images}
+    if len(named) < len(model.images):
         warnings.warn(f"{root}: the model poses some photos twice; using the last", stacklevel=3)
     folder, factor = photo_folder(root, downscale)
     files = find_photos(folder, list(named))
-    return replace(model, shots=[replace(named[name], name=name) for name in files]), files, factor
+    return replace(model, images=[replace(named[name], name=name) for name in files]), files, factor
 
 
-def _lens(root: Path, intrinsics: Intrinsics) -> Lens:
+def _lens(root: Path, intrinsics: ColmapCamera) -> Lens:
     if intrinsics.model not in DISTORTIONS:
         raise InputError(
             f"{root}: the camera model {intrinsics.model} is not supported, only perspective and "
@@ -105,7 +107,7 @@ def _lens(root: Path, intrinsics: Intrinsics) -> Lens:
     return lens
 
 
-def _as_solved(file: Path, solved: Intrinsics) -> tuple[Size, bool]:
+def _as_solved(file: Path, solved: ColmapCamera) -> tuple[Size, bool]:
     """The photo's size, and whether it takes the EXIF rotation to give the camera's proportions."""
     for upright in (False, True):
         width, height = size = photo_size(file, upright=upright)

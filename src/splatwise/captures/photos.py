@@ -12,8 +12,8 @@ from numpy.typing import NDArray
 from PIL import ExifTags, Image, UnidentifiedImageError
 from PIL.JpegImagePlugin import JpegImageFile
 
-from splatwise.errors import InputError
-from splatwise.unpacking import DAMAGE, in_memory
+from splatwise.core.errors import InputError
+from splatwise.core.unpacking import DAMAGE, in_memory
 
 Pixels = NDArray[np.uint8]  # [height, width, channels]
 Size = tuple[int, int]  # width and height

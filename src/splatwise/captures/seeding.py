@@ -7,7 +7,7 @@ import torch
 
 from splatwise.captures.capture import Capture
 from splatwise.captures.clouds import read_cloud
-from splatwise.errors import InputError
+from splatwise.core.errors import InputError
 
 
 def reseeded(capture: Capture, path: Path) -> Capture:

@@ -7,10 +7,10 @@ import torch
 from torch import Tensor
 from torch.nn.functional import normalize
 
-from splatwise.captures.camera import Camera
 from splatwise.captures.capture import Capture, View
 from splatwise.captures.photos import AS_STORED, photo_axes
-from splatwise.splats import Staging, Vector, Viewpoint
+from splatwise.core.camera import Camera
+from splatwise.core.splats import Staging, Vector, Viewpoint
 
 _VIEWS, _POINTS = 200, 5000  # enough to judge by
 _WOBBLE = 0.02  # the squared sine of the roll that a hand lets pass for level

@@ -12,9 +12,9 @@ import torch
 from torch import Tensor
 from torch.nn.functional import grid_sample, normalize
 
-from splatwise.captures.camera import Camera
 from splatwise.captures.capture import View
 from splatwise.captures.photos import bounded
+from splatwise.core.camera import Camera
 
 _Picture = tuple[Camera, Tensor]  # and its colours [3, H, W]
 

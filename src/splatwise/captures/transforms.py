@@ -15,11 +15,11 @@ from numpy.typing import NDArray
 from scipy.spatial.transform import Rotation
 
 from splatwise.captures.clouds import read_cloud
-from splatwise.captures.colmap import Intrinsics, Model, Shot
+from splatwise.captures.colmap import ColmapCamera, ColmapImage, Model
 from splatwise.captures.colmap.model import PARAMETERS
 from splatwise.captures.folders import find_photos, is_inside, photo_folder
 from splatwise.captures.photos import photo_size
-from splatwise.errors import InputError
+from splatwise.core.errors import InputError
 
 _MOST_BYTES = 1 << 29  # a frame takes about 1 kB
 _DEEPEST = 8  # parts of a path from another machine that may lie within the capture
@@ -56,8 +56,8 @@ def read_transforms(path: Path, downscale: int) -> tuple[Model, dict[str, Path],
     frames = {name.removeprefix(inner and inner + "/"): frame for name, frame in frames.items()}
     found = find_photos(folder, list(frames))
 
-    cameras: dict[Intrinsics, int] = {}
-    shots, files = [], {}
+    cameras: dict[ColmapCamera, int] = {}
+    images, files = [], {}
     for name, file in found.items():
         number, frame = frames[name]
         if file.name.startswith(posixpath.basename(name) + "."):  # Blender leaves off the suffix
@@ -65,9 +65,11 @@ def read_transforms(path: Path, downscale: int) -> tuple[Model, dict[str, Path],
         width, height = photo_size(file)
         with _blaming(f"{path}, frame {number}"):
             intrinsics = _intrinsics(frame, width * factor, height * factor)
-            shots.append(Shot(name, cameras.setdefault(intrinsics, len(cameras)), *_pose(frame)))
+            images.append(
+                ColmapImage(name, cameras.setdefault(intrinsics, len(cameras)), *_pose(frame))
+            )
         files[name] = file
-    return Model(dict(enumerate(cameras)), shots, *_seeds(path, table)), files, factor
+    return Model(dict(enumerate(cameras)), images, *_seeds(path, table)), files, factor
 
 
 def _parsed(path: Path) -> dict[str, Any]:
@@ -111,7 +113,7 @@ def _pose(frame: Mapping[str, Any]) -> tuple[tuple[float, ...], tuple[float, ...
     return tuple(np.roll(rotation.as_quat(), 1)), tuple(-rotation.apply(matrix[:3, 3]))
 
 
-def _intrinsics(frame: ChainMap[str, Any], width: int, height: int) -> Intrinsics:
+def _intrinsics(frame: ChainMap[str, Any], width: int, height: int) -> ColmapCamera:
     """`width` and `height` stand in for a size that the file does not give."""
     width, height = round(_number(frame, "w", width)), round(_number(frame, "h", height))
     for level in frame.maps:  # a frame's own angle wins over the whole file's focal length
@@ -141,7 +143,7 @@ def _intrinsics(frame: ChainMap[str, Any], width: int, height: int) -> Intrinsic
         model, params["r8"] = "NERFSTUDIO", _number(terms, "k4", 0)
     names = PARAMETERS[model].split()
     values = tuple(params[name] if name in params else _number(terms, name, 0) for name in names)
-    return Intrinsics(model, width, height, values)
+    return ColmapCamera(model, width, height, values)
 
 
 def _focal(table: Mapping[str, Any], axis: str, side: int) -> float | None:

@@ -15,7 +15,7 @@ import tyro
 
 from splatwise.cli import depth, machine, models, preparing, training, viewing
 from splatwise.cli.defaults import train_defaults
-from splatwise.errors import InputError
+from splatwise.core.errors import InputError
 from splatwise.version import SPLATWISE_VERSION
 
 __all__ = ["main"]

@@ -26,7 +26,7 @@ def depth(
         backend: What computes: cpu, cuda or webgpu. By default, whichever `train` would take.
         overwrite: Replace earlier maps in the output folder.
     """
-    from splatwise.training.predicting import predict_to_folder
+    from splatwise.training.run.predicting import predict_to_folder
 
     count = predict_to_folder(capture, output, model, backend, overwrite=overwrite)
     print(f"Wrote {count} maps. Train with --depth {output}")

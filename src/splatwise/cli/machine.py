@@ -5,7 +5,7 @@ from collections.abc import Callable
 
 def doctor() -> None:
     """List the back ends and their devices, and check each against the reference."""
-    from splatwise.doctor import describe_machine, examine
+    from splatwise.training.step.doctor import describe_machine, examine
 
     print(describe_machine())
     failed = False

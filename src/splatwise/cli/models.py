@@ -52,8 +52,8 @@ def convert(
         format: Where OUT cannot say: spz3 for older viewers, or png or sog for a folder.
         overwrite: Replace OUT if it exists.
     """
-    from splatwise.describing import describe_conversion
-    from splatwise.editing import Edits, edit
+    from splatwise.cli.descriptions import describe_conversion
+    from splatwise.editing.edits import Edits, edit
     from splatwise.formats.catalog import check_destination, load, save
 
     edits = Edits(box, sphere, min_opacity, drop_strays, sh_degree, upright, rotate, scale, move)
@@ -70,7 +70,7 @@ def info(path: Annotated[Path, tyro.conf.arg(metavar="PATH")], /) -> None:
     Args:
         path: A splat file, the folder of one, or anything that train takes.
     """
-    from splatwise.describing import describe
+    from splatwise.cli.descriptions import describe
 
     print(describe(path))
 

@@ -29,7 +29,7 @@ def poses(
         max_size: Keep photos this many pixels long, if that is more than the usual 1600.
         overwrite: Replace poses in the output folder that came from other input.
     """
-    from splatwise.training.preparing import solve_poses
+    from splatwise.training.run.preparing import solve_poses
 
     config = TrainConfig(lens=lens, frames=frames, max_size=max_size)
     solve_poses(source, output, config, overwrite=overwrite)

@@ -6,11 +6,11 @@ from typing import Annotated, Any
 
 import tyro
 
-from splatwise import extras
 from splatwise.cli.flags import LOOPBACK, Output, Switch
-from splatwise.errors import InputError
+from splatwise.core import extras
+from splatwise.core.errors import InputError
+from splatwise.core.output import MODEL
 from splatwise.training.config import TrainConfig
-from splatwise.training.output import MODEL
 
 
 def train_over(defaults: TrainConfig) -> Callable[..., None]:
@@ -54,7 +54,7 @@ def train_over(defaults: TrainConfig) -> Callable[..., None]:
             address = Address(LOOPBACK if host is None else host, port)
             watch = watch_at(address, capture.absolute().name)
 
-        from splatwise.training.run import train_to_folder
+        from splatwise.training.run.folder import train_to_folder
 
         if figures := train_to_folder(
             capture, output, settings, overwrite=overwrite, resume=resume, watch=watch
@@ -85,7 +85,7 @@ def fit_image(
         seed: Seeds the Gaussians' first places.
         overwrite: Replace an earlier fit in the output folder.
     """
-    from splatwise.viewer.fitting import FILM, RESULT, fit_to_folder
+    from splatwise.cli.image_fitting import FILM, RESULT, fit_to_folder
 
     figures = fit_to_folder(
         picture,
@@ -109,7 +109,7 @@ def demo(output: Output = Path("demo"), steps: int = 2000, overwrite: Switch = F
         steps: Optimisation steps.
         overwrite: Replace an earlier demo in the output folder.
     """
-    from splatwise.viewer.showcase import TURNTABLE, run_demo
+    from splatwise.cli.showcase import TURNTABLE, run_demo
 
     _summarise(output / MODEL, run_demo(output, steps=steps, overwrite=overwrite))
     print(f"Open {output / TURNTABLE} in a browser to see it turn.")

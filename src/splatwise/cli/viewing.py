@@ -7,11 +7,11 @@ from typing import Annotated, Literal
 
 import tyro
 
-from splatwise import extras
 from splatwise.cli.flags import LOOPBACK, Output, Switch
-from splatwise.errors import InputError
+from splatwise.core import extras
+from splatwise.core.errors import InputError
+from splatwise.core.output import METRICS
 from splatwise.training.config import TrainConfig, check_together
-from splatwise.training.output import METRICS
 
 Model = Annotated[Path, tyro.conf.arg(metavar="MODEL")]
 FolderOrVideo = Annotated[Path, tyro.conf.arg(aliases=["-o"], metavar="FOLDER|FILE.mp4")]
@@ -37,7 +37,7 @@ def view(
         port: By default, the first that is free from 8080 on.
     """
     extras.require("viewer", "the viewer")
-    from splatwise.viewer.opening import open_model
+    from splatwise.editing.opening import open_model
     from splatwise.viewer.page import show_model
     from splatwise.viewer.server import Address
 
@@ -80,12 +80,12 @@ def render(
         raise InputError("up has no effect on a path, which is held as the capture's cameras were")
 
     from splatwise.captures import load_capture
-    from splatwise.viewer.filming import Film, shoot
-    from splatwise.viewer.opening import open_model
+    from splatwise.editing.opening import open_model
+    from splatwise.editing.video import VideoSettings, render_video
 
-    film = Film(output, frames, width, height, fps, background, overwrite)
+    film = VideoSettings(output, frames, width, height, fps, background, overwrite)
     splats = open_model(model, up=up, antialiased=antialiased)
-    count = shoot(film, splats, load_capture(capture) if capture else None)
+    count = render_video(film, splats, load_capture(capture) if capture else None)
     print(f"Wrote {count:,} frames to {output}")
 
 
@@ -118,8 +118,8 @@ def evaluate(
     check_together(config)
 
     from splatwise.captures import load_capture
-    from splatwise.viewer.opening import open_model
-    from splatwise.viewer.scoring import score_to_folder
+    from splatwise.editing.opening import open_model
+    from splatwise.training.run.scoring import score_to_folder
 
     splats = open_model(model, antialiased=antialiased)
     photos = load_capture(capture, max_size=max_size)

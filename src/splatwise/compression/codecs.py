@@ -13,8 +13,8 @@ from numpy.typing import NDArray
 from PIL import Image
 from torch import Tensor
 
-from splatwise.kmeans import kmeans
-from splatwise.unpacking import in_memory, read_arrays
+from splatwise.core.kmeans import kmeans
+from splatwise.core.unpacking import in_memory, read_arrays
 
 Entry = dict[str, Any]
 Files = dict[str, bytes]  # by what follows the table's name

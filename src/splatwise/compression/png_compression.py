@@ -12,12 +12,12 @@ import torch
 from torch import Tensor
 from torch.nn.functional import normalize
 
-from splatwise.activations import inverse_log_transform, log_transform
 from splatwise.compression.codecs import Entry, Exact, Palette, Planes
 from splatwise.compression.sort import sort_splats
-from splatwise.errors import InputError
-from splatwise.files import write_together
-from splatwise.unpacking import (
+from splatwise.core.activations import inverse_log_transform, log_transform
+from splatwise.core.errors import InputError
+from splatwise.core.files import write_together
+from splatwise.core.unpacking import (
     DAMAGE,
     META,
     cause_of,

@@ -1,6 +1,6 @@
 """The single operations, at gsplat's import path."""
 
-from splatwise.cameras import (
+from splatwise.core.camera_models import (
     FThetaCameraDistortionParameters,
     FThetaPolynomialType,
     RollingShutterType,

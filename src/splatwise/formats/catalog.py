@@ -10,9 +10,11 @@ from typing import Literal
 
 import torch
 
-from splatwise.errors import InputError
-from splatwise.files import write_together
-from splatwise.formats import notes
+from splatwise.core.errors import InputError
+from splatwise.core.files import write_together
+from splatwise.core.splats import MAX_SH_DEGREE, Splats, with_sh_degree
+from splatwise.core.unpacking import META, parse_json, reading
+from splatwise.formats import metadata
 from splatwise.formats.compressed_ply import encode_compressed_ply
 from splatwise.formats.gltf import encode_gltf, read_gltf
 from splatwise.formats.npz import encode_npz, read_npz
@@ -24,8 +26,6 @@ from splatwise.formats.sog_reader import read_sog, read_sog_files
 from splatwise.formats.sog_writer import encode_sog, encode_sog_files
 from splatwise.formats.splat import encode_splat, read_splat
 from splatwise.formats.spz import encode_spz, read_spz
-from splatwise.splats import MAX_SH_DEGREE, Splats, with_sh_degree
-from splatwise.unpacking import META, parse_json, reading
 
 FormatName = Literal[
     "ply", "ply_compressed", "splat", "spz", "spz3", "sog", "glb", "gltf", "npz", "png"
@@ -42,7 +42,7 @@ class _Format:
     encode: Callable[[Splats], bytes | dict[str, bytes]]  # one file, or a folder's by name
     sh_degree: int = 3  # the highest that it holds
     exact: bool = False
-    has_notes: bool = True
+    has_metadata: bool = True
 
 
 def _read_ply(path: Path) -> Splats:
@@ -63,7 +63,7 @@ _FORMATS = [
     _Format("ply_compressed", ".compressed.ply", _read_ply, encode_compressed_ply),
     _Format("ply", ".ply", _read_ply, encode_ply, MAX_SH_DEGREE, exact=True),
     _Format("ply_compressed", ".ply", _read_ply, encode_compressed_ply),
-    _Format("splat", ".splat", read_splat, encode_splat, 0, has_notes=False),
+    _Format("splat", ".splat", read_splat, encode_splat, 0, has_metadata=False),
     _Format("spz", ".spz", read_spz, partial(encode_spz, version=4), MAX_SH_DEGREE),
     _Format("spz3", ".spz", read_spz, partial(encode_spz, version=3)),
     _Format("sog", ".sog", read_sog, encode_sog),
@@ -162,7 +162,7 @@ def _check_free(path: Path, overwrite: bool) -> None:
 
 def _on_cpu(splats: Splats) -> Splats:
     tables = {name: getattr(splats, name).detach().to("cpu", torch.float32) for name in FIELDS}
-    return notes.applied(from_arrays(**tables), notes.of(splats))
+    return metadata.applied(from_arrays(**tables), metadata.of(splats))
 
 
 def _fitted(splats: Splats, kind: _Format, path: str | os.PathLike[str]) -> Splats:
@@ -171,7 +171,7 @@ def _fitted(splats: Splats, kind: _Format, path: str | os.PathLike[str]) -> Spla
     if splats.sh_degree > kind.sh_degree:
         losses.append(f"holds SH up to degree {kind.sh_degree}, so the rest was left out")
         splats = with_sh_degree(splats, kind.sh_degree)
-    if not kind.has_notes:
+    if not kind.has_metadata:
         if any(splats.origin):
             losses.append(f"has no place for the origin: add {splats.origin} to its positions")
         if splats.flat:

@@ -8,13 +8,13 @@ import torch
 from numpy.typing import NDArray
 from torch import Tensor
 
-from splatwise.activations import sigmoid
-from splatwise.formats import notes
+from splatwise.core.activations import sigmoid
+from splatwise.core.morton import morton_order
+from splatwise.core.splats import Splats, as_ellipsoids, rgb_to_sh, sh_to_rgb
+from splatwise.formats import metadata
 from splatwise.formats.ply_table import Ply, columns, encode_tables, numbered
 from splatwise.formats.quantising import from_smallest_three, logits_of, smallest_three
 from splatwise.formats.rows import from_arrays, take
-from splatwise.morton import morton_order
-from splatwise.splats import Splats, as_ellipsoids, rgb_to_sh, sh_to_rgb
 
 _CHUNK = 256
 _LOG_SCALE_LIMIT = 20
@@ -30,7 +30,7 @@ _WORDS = ["packed_position", "packed_rotation", "packed_scale", "packed_color"]
 
 def encode_compressed_ply(splats: Splats) -> bytes:
     """The file's bytes, in Morton order, for float32 Gaussians on the CPU."""
-    comments = notes.to_comments(notes.of(splats))
+    comments = metadata.to_comments(metadata.of(splats))
     splats = take(as_ellipsoids(splats), morton_order(splats.means))
 
     position_bounds, positions = _within_chunks(splats.means)

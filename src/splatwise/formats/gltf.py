@@ -11,14 +11,14 @@ import torch
 from torch import Tensor
 from torch.nn.functional import normalize
 
-from splatwise.activations import sigmoid
-from splatwise.formats import notes
+from splatwise.core.activations import sigmoid
+from splatwise.core.splats import Splats, as_ellipsoids, rgb_to_sh, sh_to_rgb, with_sh_degree
+from splatwise.core.transform import moved, rebased, transformed
+from splatwise.core.unpacking import check_size
+from splatwise.formats import metadata
 from splatwise.formats.gltf_container import Asset, Json, encode_asset
-from splatwise.formats.moving import moved, rebased, transformed
 from splatwise.formats.quantising import logits_of, to_bytes
 from splatwise.formats.rows import FIELDS, from_arrays, model_bytes
-from splatwise.splats import Splats, as_ellipsoids, rgb_to_sh, sh_to_rgb, with_sh_degree
-from splatwise.unpacking import check_size
 from splatwise.version import SPLATWISE_VERSION
 
 _EXTENSION = "KHR_gaussian_splatting"
@@ -36,7 +36,7 @@ _MOST_PRIMITIVES = 4096
 def encode_gltf(splats: Splats, *, binary: bool) -> bytes:
     """The file's bytes, for float32 Gaussians on the CPU. The origin places the node."""
     splats = transformed(splats, _HALF_TURN)
-    extras = {notes.KEY: notes.of(replace(splats, origin=(0.0, 0.0, 0.0)))}
+    extras = {metadata.KEY: metadata.of(replace(splats, origin=(0.0, 0.0, 0.0)))}
     opacities = sigmoid(splats.opacity_logits)[:, None]
     # For viewers that draw plain points. Their colours are linear.
     rgba = torch.cat([_to_linear(sh_to_rgb(splats.sh0[:, 0]).clamp(0, 1)), opacities], dim=1)
@@ -117,7 +117,9 @@ def _decode(asset: Asset, primitive: Json) -> Splats:
     if splats.flat:
         raise ValueError("its scales have two components, not three")
     extras = primitive.get("extras")
-    splats = notes.applied(splats, extras.get(notes.KEY, {}) if isinstance(extras, dict) else {})
+    splats = metadata.applied(
+        splats, extras.get(metadata.KEY, {}) if isinstance(extras, dict) else {}
+    )
     return _to_srgb(splats) if _is_linear(primitive) else splats
 
 

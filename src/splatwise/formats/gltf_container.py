@@ -12,8 +12,8 @@ import numpy as np
 from numpy.typing import NDArray
 from scipy.spatial.transform import Rotation
 
+from splatwise.core.unpacking import parse_json, read_beside
 from splatwise.formats.quantising import Floats
-from splatwise.unpacking import parse_json, read_beside
 
 Json = dict[str, Any]
 

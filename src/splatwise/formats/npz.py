@@ -7,15 +7,15 @@ from typing import Any
 
 import numpy as np
 
-from splatwise.formats import notes
+from splatwise.core.splats import Splats
+from splatwise.core.unpacking import read_arrays
+from splatwise.formats import metadata
 from splatwise.formats.rows import FIELDS, from_arrays, localised
-from splatwise.splats import Splats
-from splatwise.unpacking import read_arrays
 
 
 def encode_npz(splats: Splats) -> bytes:
     arrays: dict[str, Any] = {name: getattr(splats, name).numpy() for name in FIELDS}
-    arrays |= notes.of(splats)
+    arrays |= metadata.of(splats)
     file = io.BytesIO()
     np.savez(file, **arrays)
     return file.getvalue()
@@ -32,9 +32,9 @@ def read_npz(path: Path) -> Splats:
     for name in FIELDS:
         if arrays[name].dtype.kind != "f":
             raise ValueError(f"{name} is of type {arrays[name].dtype}, not floats")
-    stored = notes.checked(arrays)
+    stored = metadata.checked(arrays)
     origin = (0.0, 0.0, 0.0)
     if "origin" not in stored and arrays["means"].shape[1:] == (3,):
         arrays["means"], origin = localised(arrays["means"])
     splats = from_arrays(**{name: arrays[name] for name in FIELDS})
-    return notes.applied(replace(splats, origin=origin), stored)
+    return metadata.applied(replace(splats, origin=origin), stored)

@@ -10,8 +10,10 @@ import torch
 from numpy.typing import NDArray
 from torch import Tensor
 
-from splatwise.files import atomic_write
-from splatwise.formats import notes
+from splatwise.core.files import atomic_write
+from splatwise.core.splats import MAX_SH_DEGREE, Splats, Vector, sh_to_rgb
+from splatwise.core.unpacking import reading
+from splatwise.formats import metadata
 from splatwise.formats.compressed_ply import decode_compressed_ply
 from splatwise.formats.ply_table import (
     Ply,
@@ -23,8 +25,6 @@ from splatwise.formats.ply_table import (
     read_table,
 )
 from splatwise.formats.rows import REST_COUNTS, from_arrays, localised, without_broken
-from splatwise.splats import MAX_SH_DEGREE, Splats, Vector, sh_to_rgb
-from splatwise.unpacking import reading
 
 _ROWS_AT_ONCE = 16_384
 
@@ -37,7 +37,7 @@ def read_ply(path: str | os.PathLike[str]) -> Splats:
 
 def decode_ply(ply: Ply) -> Splats:
     splats = decode_compressed_ply(ply) if is_compressed(ply) else _decode_plain(ply)
-    return notes.applied(splats, notes.from_comments(ply.comments))
+    return metadata.applied(splats, metadata.from_comments(ply.comments))
 
 
 def is_compressed(ply: Ply) -> bool:
@@ -71,7 +71,7 @@ def _parts(splats: Splats, normals: bool) -> Iterator[bytes | memoryview]:
         (numbered("rot", 4), splats.quats),
     ]
     # Two scales already say that these are discs.
-    comments = notes.to_comments({k: v for k, v in notes.of(splats).items() if k != "discs"})
+    comments = metadata.to_comments({k: v for k, v in metadata.of(splats).items() if k != "discs"})
     properties = [name for names, _ in fields for name in names]
     yield encode_header({"vertex": (properties, np.float32, len(splats))}, comments)
     for parts in zip(*(table.detach().split(_ROWS_AT_ONCE) for _, table in fields), strict=True):
@@ -147,7 +147,7 @@ def _decode_plain(ply: Ply) -> Splats:
 def _positions(ply: Ply) -> tuple[NDArray[np.floating], Vector]:
     """[N, 3] positions that float32 can hold, and the origin that they are relative to."""
     positions = columns(ply.vertices, "xyz")
-    origin = notes.origin_in(notes.from_comments(ply.comments))
+    origin = metadata.origin_in(metadata.from_comments(ply.comments))
     return (positions, origin) if any(origin) else localised(positions)
 
 

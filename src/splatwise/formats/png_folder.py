@@ -4,10 +4,10 @@ import json
 from pathlib import Path
 
 from splatwise.compression.png_compression import decode_tables, encode_tables
-from splatwise.formats import notes
+from splatwise.core.splats import Splats, as_ellipsoids
+from splatwise.core.unpacking import META, parse_json
+from splatwise.formats import metadata
 from splatwise.formats.rows import FIELDS, from_arrays
-from splatwise.splats import Splats, as_ellipsoids
-from splatwise.unpacking import META, parse_json
 
 _TABLES = dict(zip(["means", "quats", "scales", "opacities", "sh0", "shN"], FIELDS, strict=True))
 
@@ -16,7 +16,9 @@ def encode_png_folder(splats: Splats) -> dict[str, bytes]:
     solid = as_ellipsoids(splats)
     tables = {name: getattr(solid, field) for name, field in _TABLES.items()}
     meta, files = encode_tables(tables, use_sort=True, verbose=False)
-    meta["means"][notes.KEY] = notes.of(splats)  # at the top, gsplat would take it for a table
+    meta["means"][metadata.KEY] = metadata.of(
+        splats
+    )  # at the top, gsplat would take it for a table
     return {META: json.dumps(meta).encode(), **files}
 
 
@@ -25,4 +27,4 @@ def read_png_folder(folder: Path) -> Splats:
     tables.setdefault("shN", tables["means"].new_empty(len(tables["means"]), 0, 3))
     splats = from_arrays(**{field: tables[name].float() for name, field in _TABLES.items()})
     entry = parse_json((folder / META).read_bytes())["means"]
-    return notes.applied(splats, entry.get(notes.KEY, {}))
+    return metadata.applied(splats, entry.get(metadata.KEY, {}))

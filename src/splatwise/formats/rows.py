@@ -10,7 +10,7 @@ import torch
 from numpy.typing import ArrayLike, NDArray
 from torch import Tensor
 
-from splatwise.splats import MAX_SH_DEGREE, Splats, Vector, choose_origin
+from splatwise.core.splats import MAX_SH_DEGREE, Splats, Vector, choose_origin
 
 REST_COUNTS = [(degree + 1) ** 2 - 1 for degree in range(MAX_SH_DEGREE + 1)]  # rows of `shN`
 _ROW_SHAPES: dict[str, list[tuple[int, ...]]] = {

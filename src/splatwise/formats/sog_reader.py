@@ -12,16 +12,16 @@ import torch
 from numpy.typing import NDArray
 from PIL import Image
 
-from splatwise.activations import inverse_log_transform
-from splatwise.formats import notes
+from splatwise.core.activations import inverse_log_transform
+from splatwise.core.splats import Splats
+from splatwise.core.unpacking import META, check_size, open_archive, parse_json, read_beside
+from splatwise.formats import metadata
 from splatwise.formats.quantising import Bytes, Floats, from_smallest_three, logits_of
 from splatwise.formats.rows import REST_COUNTS, from_arrays, model_bytes
-from splatwise.splats import Splats
-from splatwise.unpacking import META, check_size, open_archive, parse_json, read_beside
 
 FIRST_TAG = 252  # a quaternion's alpha is this, plus the index of its largest component
 PALETTE_ROW = 64  # centres side by side
-MODEL_NOTES = {"2dgs": "discs", "antialiased": "antialiased"}  # by the meta's "model"
+MODEL_METADATA = {"2dgs": "discs", "antialiased": "antialiased"}  # by the meta's "model"
 
 _FILE_COUNTS = {"means": 2, "scales": 1, "quats": 1, "sh0": 1, "shN": 2}
 
@@ -115,10 +115,10 @@ def _decode(meta: dict[str, Any], files: dict[str, list[bytes]], stored: int) ->
         sh0=values("sh0", sh0 if first else sh0[:, :3])[:, None, :3],
         shN=shN,
     )
-    if meta.get("model", "default") not in ("default", *MODEL_NOTES):
+    if meta.get("model", "default") not in ("default", *MODEL_METADATA):
         warnings.warn(f"the SOG model {meta['model']!r} is unknown: taken as plain", stacklevel=2)
-    tagged = {note: [1] for tag, note in MODEL_NOTES.items() if meta.get("model") == tag}
-    return notes.applied(splats, notes.checked(meta.get(notes.KEY, {})) | tagged)
+    tagged = {note: [1] for tag, note in MODEL_METADATA.items() if meta.get("model") == tag}
+    return metadata.applied(splats, metadata.checked(meta.get(metadata.KEY, {})) | tagged)
 
 
 def _spread(entry: dict[str, Any], fractions: NDArray[Any]) -> NDArray[np.float64]:

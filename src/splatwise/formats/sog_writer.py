@@ -13,15 +13,15 @@ from numpy.typing import NDArray
 from PIL import Image
 from torch import Tensor
 
-from splatwise.activations import log_transform, sigmoid
-from splatwise.formats import notes
+from splatwise.core.activations import log_transform, sigmoid
+from splatwise.core.kmeans import kmeans
+from splatwise.core.morton import morton_order
+from splatwise.core.splats import Splats, as_ellipsoids
+from splatwise.core.unpacking import META
+from splatwise.formats import metadata
 from splatwise.formats.quantising import Bytes, codebook, smallest_three, to_bytes
 from splatwise.formats.rows import take
-from splatwise.formats.sog_reader import FIRST_TAG, MODEL_NOTES, PALETTE_ROW
-from splatwise.kmeans import kmeans
-from splatwise.morton import morton_order
-from splatwise.splats import Splats, as_ellipsoids
-from splatwise.unpacking import META
+from splatwise.formats.sog_reader import FIRST_TAG, MODEL_METADATA, PALETTE_ROW
 from splatwise.version import SPLATWISE_VERSION
 
 _Part = tuple[dict[str, Any], dict[str, Bytes]]  # an entry of the meta, and its images [H, W, C]
@@ -44,14 +44,14 @@ def encode_sog(splats: Splats) -> bytes:
 
 def encode_sog_files(splats: Splats) -> dict[str, bytes]:
     """`meta.json` and the images by name, in Morton order, for float32 Gaussians on the CPU."""
-    ours = notes.of(splats)
-    tags = [tag for tag, note in MODEL_NOTES.items() if ours.pop(note, None)]
+    ours = metadata.of(splats)
+    tags = [tag for tag, note in MODEL_METADATA.items() if ours.pop(note, None)]
     meta: dict[str, Any] = {
         "version": 2,
         "asset": {"generator": f"Splatwise {SPLATWISE_VERSION}"},
         "count": len(splats),
         **({"model": tags[0]} if tags else {}),
-        **({notes.KEY: ours} if ours else {}),
+        **({metadata.KEY: ours} if ours else {}),
     }
     splats = take(as_ellipsoids(splats), morton_order(splats.means))
     parts = {

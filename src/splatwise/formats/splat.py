@@ -6,11 +6,11 @@ import numpy as np
 import torch
 from torch.nn.functional import normalize
 
-from splatwise.activations import sigmoid
+from splatwise.core.activations import sigmoid
+from splatwise.core.morton import morton_order
+from splatwise.core.splats import Splats, as_ellipsoids, rgb_to_sh, sh_to_rgb
 from splatwise.formats.quantising import logits_of
 from splatwise.formats.rows import from_arrays
-from splatwise.morton import morton_order
-from splatwise.splats import Splats, as_ellipsoids, rgb_to_sh, sh_to_rgb
 
 _RECORD = np.dtype([("mean", "<f4", 3), ("scale", "<f4", 3), ("rgba", "u1", 4), ("quat", "u1", 4)])
 

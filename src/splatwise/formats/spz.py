@@ -10,9 +10,12 @@ import torch
 from numpy.typing import NDArray
 from torch import Tensor
 
-from splatwise.activations import sigmoid
-from splatwise.formats import notes
-from splatwise.formats.moving import transformed
+from splatwise.core.activations import sigmoid
+from splatwise.core.morton import morton_order
+from splatwise.core.splats import Splats, as_ellipsoids
+from splatwise.core.transform import transformed
+from splatwise.core.unpacking import parse_json
+from splatwise.formats import metadata
 from splatwise.formats.quantising import (
     Bytes,
     Floats,
@@ -23,11 +26,8 @@ from splatwise.formats.quantising import (
 )
 from splatwise.formats.rows import from_arrays, take
 from splatwise.formats.spz_container import MOST_FRACTION_BITS, Spz, pack, unpack
-from splatwise.morton import morton_order
-from splatwise.splats import Splats, as_ellipsoids
-from splatwise.unpacking import parse_json
 
-_NOTES_RECORD = 0x5357_0001  # a vendor's number, "SW", then its own
+_METADATA_RECORD = 0x5357_0001  # a vendor's number, "SW", then its own
 _AXES_RECORD = 0xADBE_0003  # Adobe's: the file has other axes than the usual
 _USUAL_AXES = 4  # right, up, back
 _USUAL_FRACTION_BITS = 12
@@ -40,7 +40,7 @@ _SHIFTS = np.array([20, 10, 0], np.uint32)
 
 def encode_spz(splats: Splats, version: int) -> bytes:
     """The file's bytes, in Morton order, for float32 Gaussians on the CPU."""
-    extra = {name: values for name, values in notes.of(splats).items() if name != "antialiased"}
+    extra = {name: values for name, values in metadata.of(splats).items() if name != "antialiased"}
     splats = take(as_ellipsoids(splats), morton_order(splats.means))
     splats = transformed(splats, _to_ours(_USUAL_AXES).T)
     fraction_bits = _fraction_bits(splats)
@@ -54,7 +54,7 @@ def encode_spz(splats: Splats, version: int) -> bytes:
         _pack_rotations(splats.quats),
         rest.round_().mul_(_SH_STEP).add_(128).clamp_(0, 255).byte().numpy(),
     ]
-    records = {_NOTES_RECORD: json.dumps(extra).encode()} if extra else {}
+    records = {_METADATA_RECORD: json.dumps(extra).encode()} if extra else {}
     return pack(Spz(version, fraction_bits, splats.staging.antialiased, records, streams))
 
 
@@ -75,9 +75,9 @@ def read_spz(path: Path) -> Splats:
         shN=shN.reshape(len(rest), rest.shape[1] // 3, 3),
     )
     axes = int.from_bytes(spz.records.get(_AXES_RECORD, b"")[:4], "little") or _USUAL_AXES
-    stored = notes.checked(parse_json(spz.records.get(_NOTES_RECORD, b"{}")))
+    stored = metadata.checked(parse_json(spz.records.get(_METADATA_RECORD, b"{}")))
     stored["antialiased"] = [spz.antialiased]
-    return notes.applied(transformed(splats, _to_ours(axes)), stored)
+    return metadata.applied(transformed(splats, _to_ours(axes)), stored)
 
 
 def _to_ours(axes: int) -> NDArray[np.float64]:

@@ -15,9 +15,9 @@ from dataclasses import dataclass
 import numpy as np
 import torch
 
+from splatwise.core.unpacking import check_size
 from splatwise.formats.quantising import Bytes
 from splatwise.formats.rows import REST_COUNTS, model_bytes
-from splatwise.unpacking import check_size
 
 if sys.version_info >= (3, 14):
     from compression import zstd

@@ -14,7 +14,7 @@ MAX_SIDE = 32768  # pixels
 MAX_CHANNELS = 16384
 
 
-class Intake:
+class ArgumentChecker:
     """Admits the tensors of one call, which computes on the device and in the type of the first.
 
     That type is float64 if the first tensor is, and float32 otherwise.

@@ -4,15 +4,15 @@ import torch
 from torch import Tensor
 
 from splatwise.backends import backend_for
-from splatwise.backends.interface import Feature, Footprint, Layers
-from splatwise.cameras import (
+from splatwise.backends.interface import Feature, Footprint, RasterInputs
+from splatwise.core.camera_models import (
     CameraModel,
     FThetaCameraDistortionParameters,
     RollingShutterType,
     UnscentedTransformParameters,
 )
 from splatwise.ops import stages
-from splatwise.ops.checks import Intake
+from splatwise.ops.checks import ArgumentChecker
 from splatwise.ops.projection import DEFAULT_UT
 from splatwise.ops.rig import Cameras
 from splatwise.ops.setup import Setup
@@ -35,15 +35,15 @@ def rasterize_to_pixels(
     absgrad: bool = False,
 ) -> tuple[Tensor, Tensor]:
     """Images [..., H, W, D] and alphas [..., H, W, 1] of screen-space Gaussians."""
-    intake, each, layers = screen_layers(
+    checker, each, inputs = screen_inputs(
         means2d, conics, opacities, colors, Footprint.CONIC, packed
     )
     size = image_width, image_height, tile_size
-    lists = TileLists(intake, size, isect_offsets, flatten_ids, each, packed)
+    lists = TileLists(checker, size, isect_offsets, flatten_ids, each, packed)
     lists.keep_tiles(masks)
-    layers = layers._replace(backgrounds=_backgrounds(intake, backgrounds, lists, layers.colors))
-    backend, owner = backend_for(layers.means2d), means2d if absgrad else None
-    image, alpha = lists.composite(backend, layers, Footprint.CONIC, owner)
+    inputs = inputs._replace(backgrounds=_backgrounds(checker, backgrounds, lists, inputs.colors))
+    backend, owner = backend_for(inputs.means2d), means2d if absgrad else None
+    image, alpha = lists.composite(backend, inputs, Footprint.CONIC, owner)
     return image, alpha
 
 
@@ -70,21 +70,21 @@ def rasterize_to_pixels_2dgs(
     As in gsplat, the distortion is measured with or without `distloss`.
     """
     footprint = Footprint.SURFEL
-    intake, each, layers = screen_layers(
+    checker, each, inputs = screen_inputs(
         means2d, ray_transforms, opacities, colors, footprint, packed
     )
     size = image_width, image_height, tile_size
-    lists = TileLists(intake, size, isect_offsets, flatten_ids, each, packed)
+    lists = TileLists(checker, size, isect_offsets, flatten_ids, each, packed)
     lists.keep_tiles(masks)
-    behind = _backgrounds(intake, backgrounds, lists, layers.colors)
-    normals = intake.floats("normals", normals, (*each, 3)).view(-1, 3)
-    layers = layers._replace(
-        shapes=stages.with_densify(layers.shapes, intake.floats("densify", densify, (*each, 2))),
-        colors=torch.cat([normals, layers.colors], -1),
+    behind = _backgrounds(checker, backgrounds, lists, inputs.colors)
+    normals = checker.floats("normals", normals, (*each, 3)).view(-1, 3)
+    inputs = inputs._replace(
+        shapes=stages.with_densify(inputs.shapes, checker.floats("densify", densify, (*each, 2))),
+        colors=torch.cat([normals, inputs.colors], -1),
         backgrounds=behind if behind is None else torch.nn.functional.pad(behind, (3, 0)),
     )
-    backend, owner = backend_for(layers.means2d, Feature.SURFELS), means2d if absgrad else None
-    image, alpha, distortion, median = lists.composite(backend, layers, footprint, owner)
+    backend, owner = backend_for(inputs.means2d, Feature.SURFELS), means2d if absgrad else None
+    image, alpha, distortion, median = lists.composite(backend, inputs, footprint, owner)
     normal_image, image = stages.split_channels(image, [3, colors.shape[-1]])
     return image, alpha, normal_image, distortion, median
 
@@ -120,57 +120,57 @@ def rasterize_to_pixels_eval3d(
     lens = camera_model, radial_coeffs, tangential_coeffs, thin_prism_coeffs, ftheta_coeffs
     cameras = Cameras(viewmats, Ks, image_width, image_height, *lens, rolling_shutter, viewmats_rs)
     setup = Setup(means, quats, scales, None, cameras, needs=[Feature.RAYS])
-    intake, scene, each = setup.intake, setup.scene, torch.Size((*setup.images, setup.each[-1]))
+    checker, scene, each = setup.checker, setup.scene, torch.Size((*setup.images, setup.each[-1]))
     lists = TileLists(
-        intake, (image_width, image_height, tile_size), isect_offsets, flatten_ids, each
+        checker, (image_width, image_height, tile_size), isect_offsets, flatten_ids, each
     )
     lists.keep_tiles(masks)
-    colors = _colors(intake, colors, each)
-    layers = Layers(
+    colors = _colors(checker, colors, each)
+    inputs = RasterInputs(
         colors.new_zeros(len(colors), 2),
         stages.localize(setup.backend, scene, scene.dense_rows()),
-        intake.floats("opacities", opacities, each).flatten(),
+        checker.floats("opacities", opacities, each).flatten(),
         colors,
-        _backgrounds(intake, backgrounds, lists, colors),
+        _backgrounds(checker, backgrounds, lists, colors),
         *setup.rig.rays(setup.backend),
     )
-    image, alpha = lists.composite(setup.backend, layers, Footprint.RAY)
+    image, alpha = lists.composite(setup.backend, inputs, Footprint.RAY)
     return image, alpha
 
 
-def screen_layers(
+def screen_inputs(
     means2d: Tensor,
     shapes: Tensor,
     opacities: Tensor,
     colors: Tensor | None,
     footprint: Footprint,
     packed: bool = False,
-) -> tuple[Intake, torch.Size, Layers]:
+) -> tuple[ArgumentChecker, torch.Size, RasterInputs]:
     """Screen-space splats as rows, with the shape that one value per splat came in."""
-    intake = Intake("means2d", means2d)
-    means2d = intake.floats(
+    checker = ArgumentChecker("means2d", means2d)
+    means2d = checker.floats(
         "means2d", means2d, ("M", 2) if packed else (*means2d.shape[:-2], "N", 2)
     )
     each = means2d.shape[:-1]
     name, shape = ("conics", (3,)) if footprint is Footprint.CONIC else ("ray_transforms", (3, 3))
-    layers = Layers(
+    inputs = RasterInputs(
         means2d.view(-1, 2),
-        intake.floats(name, shapes, (*each, *shape)).view(-1, *shape),
-        intake.floats("opacities", opacities, each).flatten(),
-        means2d.new_zeros(each.numel(), 1) if colors is None else _colors(intake, colors, each),
+        checker.floats(name, shapes, (*each, *shape)).view(-1, *shape),
+        checker.floats("opacities", opacities, each).flatten(),
+        means2d.new_zeros(each.numel(), 1) if colors is None else _colors(checker, colors, each),
     )
-    return intake, each, layers
+    return checker, each, inputs
 
 
-def _colors(intake: Intake, colors: Tensor, each: torch.Size) -> Tensor:
-    return intake.colors("colors", colors, (*each, "D")).flatten(0, -2)
+def _colors(checker: ArgumentChecker, colors: Tensor, each: torch.Size) -> Tensor:
+    return checker.colors("colors", colors, (*each, "D")).flatten(0, -2)
 
 
 def _backgrounds(
-    intake: Intake, backgrounds: Tensor | None, lists: TileLists, colors: Tensor
+    checker: ArgumentChecker, backgrounds: Tensor | None, lists: TileLists, colors: Tensor
 ) -> Tensor | None:
     if backgrounds is None:
         return None
     channels = colors.shape[-1]
-    given = intake.floats("backgrounds", backgrounds, (*lists.images, channels), (channels,))
+    given = checker.floats("backgrounds", backgrounds, (*lists.images, channels), (channels,))
     return given.expand(*lists.images, channels).reshape(-1, channels).contiguous()

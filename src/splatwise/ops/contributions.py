@@ -6,12 +6,12 @@ import torch
 from torch import Tensor
 
 from splatwise.backends import backend_for
-from splatwise.backends.interface import Feature, Footprint, Layers
+from splatwise.backends.interface import Feature, Footprint, RasterInputs
 from splatwise.backends.reference import footprints
-from splatwise.ops.checks import Intake, side, whole_number
-from splatwise.ops.compositing import screen_layers
+from splatwise.core.rules import MAX_ALPHA
+from splatwise.ops.checks import ArgumentChecker, side, whole_number
+from splatwise.ops.compositing import screen_inputs
 from splatwise.ops.tile_lists import TileLists
-from splatwise.rules import MAX_ALPHA
 
 
 @torch.no_grad()
@@ -75,10 +75,10 @@ def accumulate(
     image_height: int,
 ) -> tuple[Tensor, Tensor]:
     """Images [..., H, W, D] and alphas [..., H, W, 1] of blends that are grouped by pixel."""
-    intake, each, layers = screen_layers(means2d, conics, opacities, colors, Footprint.CONIC)
+    checker, each, inputs = screen_inputs(means2d, conics, opacities, colors, Footprint.CONIC)
     ids = gaussian_ids, pixel_ids, image_ids
     image, alpha = _add_up(
-        intake, each, layers, ids, (image_width, image_height),
+        checker, each, inputs, ids, (image_width, image_height),
         lambda _, offsets, shapes: footprints.conic_falloff(offsets, shapes),
     )  # fmt: skip
     return image, alpha
@@ -101,13 +101,13 @@ def accumulate_2dgs(
     def falloff(pixels: Tensor, offsets: Tensor, shapes: Tensor) -> Tensor:
         return footprints.surfel_falloff(pixels, offsets, shapes, shapes[:, 2, 2])[0]
 
-    intake, each, layers = screen_layers(
+    checker, each, inputs = screen_inputs(
         means2d, ray_transforms, opacities, colors, Footprint.SURFEL
     )
-    normals = intake.floats("normals", normals, (*each, 3)).view(-1, 3)
-    layers = layers._replace(colors=torch.cat([layers.colors, normals], -1))
+    normals = checker.floats("normals", normals, (*each, 3)).view(-1, 3)
+    inputs = inputs._replace(colors=torch.cat([inputs.colors, normals], -1))
     ids = gaussian_ids, pixel_ids, image_ids
-    image, alpha = _add_up(intake, each, layers, ids, (image_width, image_height), falloff)
+    image, alpha = _add_up(checker, each, inputs, ids, (image_width, image_height), falloff)
     return image[..., :-3], alpha, image[..., -3:]
 
 
@@ -118,33 +118,33 @@ def _trace(
     tiles: tuple[tuple[int, int, int], Tensor, Tensor],
 ) -> tuple[Tensor, Tensor, Tensor]:
     start, end, transmittances = steps
-    intake, each, layers = screen_layers(*splats, None, footprint)
-    lists = TileLists(intake, *tiles, each)
+    checker, each, inputs = screen_inputs(*splats, None, footprint)
+    lists = TileLists(checker, *tiles, each)
     lists.keep_range(
         whole_number("range_start", start, 0, 2**62), whole_number("range_end", end, 0, 2**62)
     )
     rows, pixels, images = lists.trace(
-        backend_for(layers.means2d, Feature.BLENDS), layers, footprint, transmittances
+        backend_for(inputs.means2d, Feature.BLENDS), inputs, footprint, transmittances
     )
     return rows % max(each[-1], 1), pixels, images
 
 
 def _add_up(
-    intake: Intake,
+    checker: ArgumentChecker,
     each: torch.Size,
-    layers: Layers,
+    inputs: RasterInputs,
     ids: tuple[Tensor, Tensor, Tensor],
     size: tuple[int, int],
     falloff: Callable[[Tensor, Tensor, Tensor], Tensor],
 ) -> tuple[Tensor, Tensor]:
     width, height = side("image_width", size[0]), side("image_height", size[1])
     images = each[:-1]
-    gaussian_ids = intake.indices("gaussian_ids", ids[0], each[-1], ("blends",))
-    pixel_ids = intake.indices("pixel_ids", ids[1], width * height, gaussian_ids.shape)
-    image_ids = intake.indices("image_ids", ids[2], images.numel(), gaussian_ids.shape)
+    gaussian_ids = checker.indices("gaussian_ids", ids[0], each[-1], ("blends",))
+    pixel_ids = checker.indices("pixel_ids", ids[1], width * height, gaussian_ids.shape)
+    image_ids = checker.indices("image_ids", ids[2], images.numel(), gaussian_ids.shape)
 
     rows, places = image_ids * each[-1] + gaussian_ids, image_ids * (width * height) + pixel_ids
-    means2d, shapes, opacities, colors = (x.index_select(0, rows) for x in layers[:4])
+    means2d, shapes, opacities, colors = (x.index_select(0, rows) for x in inputs[:4])
     pixels = torch.stack([pixel_ids % width, pixel_ids // width], -1).to(means2d.dtype) + 0.5
     alphas = (opacities * torch.exp(-falloff(pixels, pixels - means2d, shapes))).clamp(
         max=MAX_ALPHA
@@ -154,8 +154,8 @@ def _add_up(
     absorbed = (-alphas.double()).log1p()
     earlier = absorbed.cumsum(0) - absorbed
     _, runs, counts = places.unique_consecutive(return_inverse=True, return_counts=True)
-    light = (earlier - earlier.index_select(0, (counts.cumsum(0) - counts)[runs])).exp()
-    weights = (alphas * light.to(alphas.dtype))[:, None]
+    transmittance = (earlier - earlier.index_select(0, (counts.cumsum(0) - counts)[runs])).exp()
+    weights = (alphas * transmittance.to(alphas.dtype))[:, None]
 
     def total(values: Tensor) -> Tensor:
         planes = values.new_zeros(images.numel() * height * width, values.shape[1])

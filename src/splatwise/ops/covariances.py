@@ -4,9 +4,9 @@ import torch
 from torch import Tensor
 
 from splatwise.backends.reference.lenses import Lens
-from splatwise.cameras import CameraModel
-from splatwise.geometry import quat_to_rotmat, upper_triangle
-from splatwise.ops.checks import Intake
+from splatwise.core.camera_models import CameraModel
+from splatwise.core.geometry import quat_to_rotmat, upper_triangle
+from splatwise.ops.checks import ArgumentChecker
 from splatwise.ops.rig import Cameras
 
 
@@ -18,9 +18,9 @@ def quat_scale_to_covar_preci(
     triu: bool = False,
 ) -> tuple[Tensor | None, Tensor | None]:
     """Covariances and their inverses, [..., 3, 3], or with `triu` upper triangles [..., 6]."""
-    intake = Intake("quats", quats)
-    rotations = quat_to_rotmat(intake.floats("quats", quats, (*quats.shape[:-1], 4)))
-    scales = intake.floats("scales", scales, (*quats.shape[:-1], 3))[..., None, :]
+    checker = ArgumentChecker("quats", quats)
+    rotations = quat_to_rotmat(checker.floats("quats", quats, (*quats.shape[:-1], 4)))
+    scales = checker.floats("scales", scales, (*quats.shape[:-1], 3))[..., None, :]
 
     def outer(axes: Tensor) -> Tensor:
         return upper_triangle(axes @ axes.mT) if triu else axes @ axes.mT
@@ -37,10 +37,10 @@ def world_to_cam(
     viewmats: Tensor,  # [..., C, 4, 4]
 ) -> tuple[Tensor, Tensor]:
     """Means [..., C, N, 3] and covariances [..., C, N, 3, 3] in each camera's space."""
-    intake = Intake("means", means)
-    means = intake.floats("means", means, (*means.shape[:-2], "N", 3))
-    covars = intake.floats("covars", covars, (*means.shape, 3))
-    viewmats = intake.floats("viewmats", viewmats, (*means.shape[:-2], "C", 4, 4))
+    checker = ArgumentChecker("means", means)
+    means = checker.floats("means", means, (*means.shape[:-2], "N", 3))
+    covars = checker.floats("covars", covars, (*means.shape, 3))
+    viewmats = checker.floats("viewmats", viewmats, (*means.shape[:-2], "C", 4, 4))
     rotations = viewmats[..., :3, :3]
     return (
         means[..., None, :, :] @ rotations.mT + viewmats[..., None, :3, 3],
@@ -57,13 +57,13 @@ def proj(
     camera_model: CameraModel = "pinhole",
 ) -> tuple[Tensor, Tensor]:
     """Means [..., C, N, 2] and covariances [..., C, N, 2, 2] on the screen."""
-    intake = Intake("means", means)
-    means = intake.floats("means", means, (*means.shape[:-3], "C", "N", 3))
-    covars = intake.floats("covars", covars, (*means.shape, 3))
+    checker = ArgumentChecker("means", means)
+    means = checker.floats("means", means, (*means.shape[:-3], "C", "N", 3))
+    covars = checker.floats("covars", covars, (*means.shape, 3))
     images = means.shape[:-2]
     cameras = Cameras(means.new_zeros(*images, 4, 4), Ks, width, height, camera_model)
-    optics = cameras.checked(intake, images[:-1]).optics
-    lens = Lens(optics, torch.arange(images.numel(), device=means.device).view(*images, 1))
+    intrinsics = cameras.checked(checker, images[:-1]).intrinsics
+    lens = Lens(intrinsics, torch.arange(images.numel(), device=means.device).view(*images, 1))
     jacobians = lens.jacobian(means)
     return lens.project(means), jacobians @ covars @ jacobians.mT
 

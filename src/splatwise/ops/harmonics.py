@@ -5,9 +5,9 @@ from torch import Tensor
 from splatwise.backends import backend_for
 from splatwise.backends.interface import Harmonics, Shading
 from splatwise.backends.rows import Rows
+from splatwise.core.rules import MAX_SH_DEGREE
 from splatwise.ops import stages
-from splatwise.ops.checks import Intake, whole_number
-from splatwise.rules import MAX_SH_DEGREE
+from splatwise.ops.checks import ArgumentChecker, whole_number
 
 
 def spherical_harmonics(
@@ -17,13 +17,13 @@ def spherical_harmonics(
     masks: Tensor | None = None,  # [...] bool
 ) -> Tensor:
     """Evaluate spherical harmonics up to degree 4, giving [..., D]; zero where `masks` is False."""
-    intake = Intake("dirs", dirs)
+    checker = ArgumentChecker("dirs", dirs)
     leading = dirs.shape[:-1]
-    dirs = intake.floats("dirs", dirs, (*leading, 3))
+    dirs = checker.floats("dirs", dirs, (*leading, 3))
     backend = backend_for(dirs)
-    coeffs = intake.colors("coeffs", coeffs, (*leading, "K", "D"), keep=backend.coefficient_types)
+    coeffs = checker.colors("coeffs", coeffs, (*leading, "K", "D"), keep=backend.coefficient_types)
     degree = checked_degree("degrees_to_use", degrees_to_use, "coeffs", coeffs)
-    mask = None if masks is None else intake.flags("masks", masks, tuple(leading)).flatten()
+    mask = None if masks is None else checker.flags("masks", masks, tuple(leading)).flatten()
 
     count = leading.numel()
     inputs = Harmonics(

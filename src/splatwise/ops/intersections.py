@@ -6,8 +6,8 @@ from torch import Tensor
 from splatwise.backends import backend_for
 from splatwise.backends.interface import Backend, TileGrid
 from splatwise.backends.reference.pairs import unsorted_pairs
-from splatwise.geometry import tile_boxes
-from splatwise.ops.checks import Intake, side, whole_number
+from splatwise.core.geometry import tile_boxes
+from splatwise.ops.checks import ArgumentChecker, side, whole_number
 
 MAX_LISTED = 2**31 - 1  # pairs, and tiles: gsplat's offsets are int32
 
@@ -31,20 +31,20 @@ def isect_tiles(
 
     The order is the same with or without `segmented`, and does not need `gaussian_ids`.
     """
-    intake = Intake("means2d", means2d)
-    means2d = intake.floats(
+    checker = ArgumentChecker("means2d", means2d)
+    means2d = checker.floats(
         "means2d", means2d, ("M", 2) if packed else (*means2d.shape[:-2], "N", 2)
     )
     each = means2d.shape[:-1]
-    depths = intake.floats("depths", depths, each)
-    radii = intake.integers("radii", radii, (*each, 2), each)
+    depths = checker.floats("depths", depths, each)
+    radii = checker.integers("radii", radii, (*each, 2), each)
     radii = radii.view(-1, 2) if radii.dim() > len(each) else radii.view(-1, 1).expand(-1, 2)
     if packed:
         grid = _checked_grid(n_images, tile_width, tile_height)
-        image_ids = intake.indices("image_ids", image_ids, grid.images, each)
+        image_ids = checker.indices("image_ids", image_ids, grid.images, each)
     else:
         grid = _checked_grid(each[:-1].numel(), tile_width, tile_height)
-        image_ids = torch.arange(grid.images, device=intake.device).repeat_interleave(each[-1])
+        image_ids = torch.arange(grid.images, device=checker.device).repeat_interleave(each[-1])
     boxes = tile_boxes(means2d.view(-1, 2), radii, side("tile_size", tile_size), *grid[1:])
     backend = backend_for(means2d) if sort else None
     counts, keys, rows = list_pairs(backend, boxes, depths.flatten(), image_ids, grid)
@@ -56,7 +56,7 @@ def isect_offset_encode(
     isect_ids: Tensor, n_images: int, tile_width: int, tile_height: int
 ) -> Tensor:
     """Where each tile's pairs start among the sorted keys, [n_images, tile_height, tile_width]."""
-    keys = Intake("isect_ids", isect_ids).integers("isect_ids", isect_ids, ("pairs",))
+    keys = ArgumentChecker("isect_ids", isect_ids).integers("isect_ids", isect_ids, ("pairs",))
     grid = _checked_grid(n_images, tile_width, tile_height)
     image_ids = torch.arange(grid.images, device=keys.device)[:, None]
     tiles = torch.arange(grid.across * grid.down, device=keys.device)

@@ -3,7 +3,7 @@
 from torch import Tensor
 
 from splatwise.backends import backend_for
-from splatwise.ops.checks import Intake, side
+from splatwise.ops.checks import ArgumentChecker, side
 from splatwise.ops.stages import differentiable
 
 
@@ -21,12 +21,12 @@ def photometric_loss(image: Tensor, target: Tensor, ssim_weight: float = 0.2) ->
 
 
 def _compare(image: Tensor, target: Tensor, l1_weight: float, ssim_weight: float) -> Tensor:
-    intake = Intake("image", image)
-    x = intake.colors("image", image, (*image.shape[:-3], "H", "W", "D"))
-    y = intake.floats("target", target, tuple(image.shape))
+    checker = ArgumentChecker("image", image)
+    x = checker.colors("image", image, (*image.shape[:-3], "H", "W", "D"))
+    y = checker.floats("target", target, tuple(image.shape))
     if not x.numel():
         raise ValueError(f"image has shape {list(x.shape)}; expected at least one pixel")
     side("the longer side of image", max(x.shape[-3:-1]))
     x, y = x.view(-1, *x.shape[-3:]), y.view(-1, *x.shape[-3:])
     backend = backend_for(x)
-    return differentiable(lambda: backend.compare(x, y, l1_weight, ssim_weight), (x, y))[0]
+    return differentiable(lambda: backend.l1_ssim_loss(x, y, l1_weight, ssim_weight), (x, y))[0]

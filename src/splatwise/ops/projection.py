@@ -7,8 +7,8 @@ from typing import Any
 from torch import Tensor
 
 from splatwise.backends.interface import Feature, Projection
-from splatwise.backends.optics import SigmaPoints
-from splatwise.cameras import (
+from splatwise.backends.intrinsics import SigmaPoints
+from splatwise.core.camera_models import (
     CameraModel,
     FThetaCameraDistortionParameters,
     RollingShutterType,
@@ -52,7 +52,7 @@ def fully_fused_projection(
     cameras = Cameras(viewmats, Ks, width, height, *lens)
     setup = Setup(means, quats, scales, covars, cameras, packed, sparse_grad)
     settings = Projection(
-        *(setup.rig.optics, near_plane, far_plane, radius_clip, eps2d),
+        *(setup.rig.intrinsics, near_plane, far_plane, radius_clip, eps2d),
         opacities=None if opacities is None else setup.opacities(opacities).detach(),
         antialiased=bool(calc_compensations),
     )
@@ -88,7 +88,7 @@ def fully_fused_projection_with_ut(
     cameras = Cameras(viewmats, Ks, width, height, *lens, rolling_shutter, viewmats_rs)
     setup = Setup(means, quats, scales, None, cameras, needs=[Feature.UNSCENTED])
     settings = Projection(
-        *(setup.rig.optics, near_plane, far_plane, radius_clip, eps2d),
+        *(setup.rig.intrinsics, near_plane, far_plane, radius_clip, eps2d),
         opacities=None if opacities is None else setup.opacities(opacities).detach(),
         antialiased=bool(calc_compensations),
         unscented=SigmaPoints.of(ut_params),
@@ -127,7 +127,7 @@ def surfel_settings(
 ) -> Projection:
     if eps2d != 0.3:
         warnings.warn("eps2d has no effect on 2D Gaussians, whose filter is fixed", stacklevel=3)
-    return Projection(setup.rig.optics, near_plane, far_plane, radius_clip, eps2d, surfels=True)
+    return Projection(setup.rig.intrinsics, near_plane, far_plane, radius_clip, eps2d, surfels=True)
 
 
 def _results(setup: Setup, settings: Projection) -> Sequence[Tensor]:

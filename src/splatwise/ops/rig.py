@@ -12,15 +12,21 @@ from numpy.typing import NDArray
 from torch import Tensor
 
 from splatwise.backends.interface import Backend
-from splatwise.backends.optics import LENS_PARAMETERS, AngularLens, LensKind, OpenCvLens, Optics
-from splatwise.cameras import (
+from splatwise.backends.intrinsics import (
+    LENS_PARAMETERS,
+    AngularLens,
+    Intrinsics,
+    LensKind,
+    OpenCvLens,
+)
+from splatwise.core.camera_models import (
     CameraModel,
     FThetaCameraDistortionParameters,
     FThetaPolynomialType,
     RollingShutterType,
 )
-from splatwise.geometry import combine, rotate, rotmat_to_axis_angle
-from splatwise.ops.checks import Intake, one_of, side
+from splatwise.core.geometry import combine, rotate, rotmat_to_axis_angle
+from splatwise.ops.checks import ArgumentChecker, one_of, side
 
 _Array = NDArray[np.float64]
 
@@ -31,7 +37,7 @@ class Rig:
 
     viewmats: Tensor  # [B, C, 4, 4]
     end_viewmats: Tensor | None  # likewise, at the end of a rolling exposure
-    optics: Optics
+    intrinsics: Intrinsics
 
     def motions(self) -> Tensor | None:
         """From the first poses to the last, as `Scene.motions`."""
@@ -53,20 +59,20 @@ class Rig:
         return eyes.contiguous()
 
     def rays(self, backend: Backend) -> tuple[Tensor, Tensor | None]:
-        """`Layers.directions` and `Layers.origins`, in the space of the first poses."""
-        optics, motions = self.optics, self.motions()
+        """`RasterInputs.directions` and `RasterInputs.origins`, in the space of the first poses."""
+        intrinsics, motions = self.intrinsics, self.motions()
         origins = None
-        if optics.lens is LensKind.ORTHO:
-            Ks = optics.Ks[:, None, None]
-            points = (optics.pixel_centres() - Ks[..., :2, 2]) / Ks[..., [0, 1], [0, 1]]
+        if intrinsics.lens is LensKind.ORTHO:
+            Ks = intrinsics.Ks[:, None, None]
+            points = (intrinsics.pixel_centres() - Ks[..., :2, 2]) / Ks[..., [0, 1], [0, 1]]
             origins = torch.nn.functional.pad(points, (0, 1))
             directions = origins.new_tensor([0, 0, 1]).expand_as(origins)
         else:
-            directions = backend.cast_rays(optics)
+            directions = backend.cast_rays(intrinsics)
         if motions is not None:
             # A whole row or column shares a time, and so a pose.
-            pixels = optics.pixel_centres()
-            time = optics.time_at(pixels[:1] if optics.timing[0] else pixels[:, :1])
+            pixels = intrinsics.pixel_centres()
+            time = intrinsics.time_at(pixels[:1] if intrinsics.timing[0] else pixels[:, :1])
             spin, drift = motions.view(-1, 1, 1, 6).split(3, -1)
             translations = self.viewmats[..., :3, 3].reshape(-1, 1, 1, 3)
             centres = translations - rotate(-time * spin, translations + time * drift)
@@ -78,12 +84,12 @@ class Rig:
 
     def map(self, change: Callable[[Tensor], Tensor]) -> "Rig":
         """A single batch with `change` applied to each of its per-camera tensors [C, ...]."""
-        optics, ends = self.optics, self.end_viewmats
-        table = None if optics.lens_parameters is None else change(optics.lens_parameters)
+        intrinsics, ends = self.intrinsics, self.end_viewmats
+        table = None if intrinsics.lens_parameters is None else change(intrinsics.lens_parameters)
         return Rig(
             change(self.viewmats[0])[None],
             None if ends is None else change(ends[0])[None],
-            replace(optics, Ks=change(optics.Ks), lens_parameters=table),
+            replace(intrinsics, Ks=change(intrinsics.Ks), lens_parameters=table),
         )
 
 
@@ -103,28 +109,30 @@ class Cameras:
     rolling_shutter: RollingShutterType = RollingShutterType.GLOBAL
     viewmats_rs: Tensor | None = None
 
-    def checked(self, intake: Intake, batch: torch.Size) -> Rig:
+    def checked(self, checker: ArgumentChecker, batch: torch.Size) -> Rig:
         one_of("camera_model", self.camera_model, get_args(CameraModel))
         one_of("rolling_shutter", self.rolling_shutter, list(RollingShutterType))
-        viewmats = intake.floats("viewmats", self.viewmats, (*batch, "C", 4, 4))
+        viewmats = checker.floats("viewmats", self.viewmats, (*batch, "C", 4, 4))
         images = viewmats.shape[:-2]
         flat = (batch.numel(), images[-1], 4, 4)
 
         ends = None
         if self.rolling_shutter is not RollingShutterType.GLOBAL:
-            ends = intake.floats("viewmats_rs", self.viewmats_rs, (*images, 4, 4)).view(flat)
+            ends = checker.floats("viewmats_rs", self.viewmats_rs, (*images, 4, 4)).view(flat)
         elif self.viewmats_rs is not None:
             raise ValueError("viewmats_rs is given, but rolling_shutter is GLOBAL")
 
-        Ks = intake.floats("Ks", self.Ks, (*images, 3, 3)).detach().view(-1, 3, 3)
+        Ks = checker.floats("Ks", self.Ks, (*images, 3, 3)).detach().view(-1, 3, 3)
         if self.camera_model == "ftheta":  # its polynomials are in pixels, centred on whole numbers
             Ks = Ks + Ks.new_tensor([0, 0, 0.5])
             Ks[:, [0, 1], [0, 1]] = 1
-        lens, table = self._lens(intake, images)
+        lens, table = self._lens(checker, images)
         size = side("width", self.width), side("height", self.height)
-        return Rig(viewmats.view(flat), ends, Optics(Ks, *size, lens, table, self.rolling_shutter))
+        return Rig(
+            viewmats.view(flat), ends, Intrinsics(Ks, *size, lens, table, self.rolling_shutter)
+        )
 
-    def _lens(self, intake: Intake, images: torch.Size) -> tuple[LensKind, Tensor | None]:
+    def _lens(self, checker: ArgumentChecker, images: torch.Size) -> tuple[LensKind, Tensor | None]:
         taken = {
             "pinhole": ["radial_coeffs", "tangential_coeffs", "thin_prism_coeffs"],
             "fisheye": ["radial_coeffs"],
@@ -146,7 +154,7 @@ class Cameras:
             """Filled up with zeros to the largest count."""
             values = torch.zeros(images.numel(), max(counts), dtype=torch.float64, device="cpu")
             if name in given:
-                own = intake.floats(name, getattr(self, name), *((*images, n) for n in counts))
+                own = checker.floats(name, getattr(self, name), *((*images, n) for n in counts))
                 values[:, : own.shape[-1]] = own.detach().flatten(0, -2)
             return values
 
@@ -163,7 +171,7 @@ class Cameras:
         else:
             _fill_ftheta(AngularLens.of(table), self.ftheta_coeffs)
         kind = LensKind.OPENCV if self.camera_model == "pinhole" else LensKind.ANGULAR
-        return kind, table.to(intake.device, intake.dtype)
+        return kind, table.to(checker.device, checker.dtype)
 
 
 def _fill_opencv(lens: OpenCvLens, radial: Tensor) -> None:
@@ -177,14 +185,14 @@ def _fill_opencv(lens: OpenCvLens, radial: Tensor) -> None:
     p = lens.tangential.norm(dim=-1, keepdim=True).numpy()
     s = lens.thin_prism.view(-1, 2, 2).norm(dim=1).numpy()
     least_radius = r * above / below - (3 * p + s[:, :1]) * r**2 - s[:, 1:] * r**4
-    lens.max_r2[:, 0] = torch.from_numpy(_end_of_growth(r, least_radius) ** 2)
+    lens.max_r2[:, 0] = torch.from_numpy(_end_of_densification(r, least_radius) ** 2)
 
 
 def _fill_fisheye(lens: AngularLens, radial: Tensor) -> None:
     lens.to_radius[:, 1] = lens.to_angle[:, 1] = lens.radius_is_exact[:] = lens.shear[:, 0] = 1
     lens.to_radius[:, 3::2] = radial
     theta = np.linspace(0, math.pi, 2048)
-    growth_ends = _end_of_growth(theta, polynomial.polyval(theta, lens.to_radius.numpy().T))
+    growth_ends = _end_of_densification(theta, polynomial.polyval(theta, lens.to_radius.numpy().T))
     lens.max_angle[:, 0] = torch.from_numpy(growth_ends).clamp(max=math.pi)
 
 
@@ -202,7 +210,7 @@ def _fill_ftheta(lens: AngularLens, given: FThetaCameraDistortionParameters) -> 
     lens.radius_is_exact[:] = given.reference_poly is FThetaPolynomialType.ANGLE_TO_PIXELDIST
 
 
-def _end_of_growth(x: _Array, curves: _Array) -> _Array:
+def _end_of_densification(x: _Array, curves: _Array) -> _Array:
     """For each curve [I, len(x)], the last x before its first peak; infinity if it has none."""
     falls = ~(np.diff(curves) > 0)
     return np.where(falls.any(-1), x[(falls.argmax(-1) - 1).clip(0)], np.inf)

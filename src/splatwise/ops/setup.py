@@ -6,11 +6,11 @@ from torch import Tensor
 
 from splatwise.backends import backend_for
 from splatwise.backends.interface import Feature, Projection, Scene
-from splatwise.backends.optics import LensKind
+from splatwise.backends.intrinsics import LensKind
 from splatwise.backends.rows import Rows
-from splatwise.geometry import upper_triangle
+from splatwise.core.geometry import upper_triangle
 from splatwise.ops import stages
-from splatwise.ops.checks import Intake
+from splatwise.ops.checks import ArgumentChecker
 from splatwise.ops.rig import Cameras
 
 
@@ -28,20 +28,20 @@ class Setup:
         sparse_grad: bool = False,
         needs: Sequence[Feature] = (),
     ) -> None:
-        self.intake = intake = Intake("means", means)
+        self.checker = checker = ArgumentChecker("means", means)
         self.batch, self.packed = means.shape[:-2], packed
-        means = intake.floats("means", means, (*self.batch, "N", 3))
+        means = checker.floats("means", means, (*self.batch, "N", 3))
         self.each = means.shape[:-1]  # the shape of one value per Gaussian
-        self.rig = cameras.checked(intake, self.batch)
-        lenses = [] if self.rig.optics.lens is LensKind.PINHOLE else [Feature.LENSES]
+        self.rig = cameras.checked(checker, self.batch)
+        lenses = [] if self.rig.intrinsics.lens is LensKind.PINHOLE else [Feature.LENSES]
         self.backend = backend_for(means, *needs, *lenses)
 
         if covars is None:
-            quats = intake.floats("quats", quats, (*self.each, 4))
-            scales = intake.floats("scales", scales, (*self.each, 3))
+            quats = checker.floats("quats", quats, (*self.each, 4))
+            scales = checker.floats("scales", scales, (*self.each, 3))
         else:
             quats = scales = None
-            covars = intake.floats("covars", covars, (*self.each, 3, 3), (*self.each, 6))
+            covars = checker.floats("covars", covars, (*self.each, 3, 3), (*self.each, 6))
         if sparse_grad and (not packed or self.batch):
             raise ValueError("sparse_grad=True needs packed=True and no batch dimensions")
         # The pullbacks hold this list, and not `self`, which would tie their graph into a cycle.
@@ -69,7 +69,7 @@ class Setup:
         return Scene(self.means, quats, scales, covars, self.rig.viewmats, self.rig.motions())
 
     def opacities(self, opacities: Tensor) -> Tensor:
-        return self._flat(self.intake.floats("opacities", opacities, self.each))
+        return self._flat(self.checker.floats("opacities", opacities, self.each))
 
     def project(self, settings: Projection) -> tuple[Sequence[Tensor], Rows]:
         if settings.unscented and self._forms[2] is not None:

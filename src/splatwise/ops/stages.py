@@ -9,17 +9,17 @@ from torch.autograd.function import once_differentiable
 
 from splatwise.backends.interface import (
     Backend,
-    Canvas,
     Gradients,
     Harmonics,
-    Layers,
     Projection,
+    RasterInputs,
+    RasterSettings,
     Scene,
     Shading,
     Stage,
 )
 from splatwise.backends.rows import Rows
-from splatwise.buffers import new_empty
+from splatwise.core.buffers import new_empty
 
 
 class _Node(torch.autograd.Function):
@@ -73,27 +73,31 @@ def shade(backend: Backend, inputs: Harmonics, shading: Shading, rows: Rows) -> 
 
 
 def composite(
-    backend: Backend, layers: Layers, canvas: Canvas, rows: Rows, leave: Callable[[Tensor], None]
+    backend: Backend,
+    inputs: RasterInputs,
+    raster: RasterSettings,
+    rows: Rows,
+    leave: Callable[[Tensor], None],
 ) -> Sequence[Tensor]:
-    """With `canvas.absgrad`, the backward pass calls `leave` with the magnitudes [M, 2]."""
+    """With `raster.absgrad`, the backward pass calls `leave` with the magnitudes [M, 2]."""
 
     def run() -> Stage:
-        results, pullback = backend.composite(layers, canvas, rows)
+        results, pullback = backend.composite(inputs, raster, rows)
 
         def pullback_leaving_absgrad(*gradients: Tensor | None) -> Gradients:
-            *d_layers, magnitudes = pullback(*gradients)
-            if magnitudes is not None:
-                leave(magnitudes)
-            return d_layers
+            *d_inputs, absgrads = pullback(*gradients)
+            if absgrads is not None:
+                leave(absgrads)
+            return d_inputs
 
         return results, pullback_leaving_absgrad
 
-    return differentiable(run, layers)
+    return differentiable(run, inputs)
 
 
-def leave_absgrad(owner: Tensor, magnitudes: Tensor) -> None:
+def leave_absgrad(owner: Tensor, absgrads: Tensor) -> None:
     """Put them where gsplat's strategies look."""
-    owner.absgrad = magnitudes.view_as(owner)  # type: ignore[attr-defined]
+    owner.absgrad = absgrads.view_as(owner)  # type: ignore[attr-defined]
 
 
 def split_channels(image: Tensor, counts: list[int]) -> Sequence[Tensor]:

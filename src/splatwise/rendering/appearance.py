@@ -32,17 +32,17 @@ class Appearance:
         backgrounds: Tensor | None,
         render_mode: str,
     ) -> Self:
-        intake, images, count = setup.intake, setup.images, setup.each[-1]
+        checker, images, count = setup.checker, setup.images, setup.each[-1]
         each = ("D",) if sh_degree is None else ("K", "D")
         shapes = (*images[:-1], count, *each), (*images, count, *each)
         shaded = sh_degree is not None and "RGB" in render_mode
         keep = setup.backend.coefficient_types if shaded else ()
-        colors = intake.colors("colors", colors, *shapes, keep=keep)
+        colors = checker.colors("colors", colors, *shapes, keep=keep)
         if sh_degree is not None:
             sh_degree = checked_degree("sh_degree", sh_degree, "colors", colors)
         if backgrounds is not None:
             channels = colors.shape[-1] if "RGB" in render_mode else "D"
-            behind = intake.floats("backgrounds", backgrounds, (*images, channels), (channels,))
+            behind = checker.floats("backgrounds", backgrounds, (*images, channels), (channels,))
             backgrounds = behind.expand(*images, -1).flatten(0, -2).contiguous()
         owners = colors.shape[: -len(each) - 1]
         colors = colors.view(owners.numel(), *colors.shape[len(owners) :])

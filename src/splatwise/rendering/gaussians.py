@@ -7,16 +7,23 @@ from typing import Any, Literal, get_args
 import torch
 from torch import Tensor
 
-from splatwise.backends.interface import Canvas, Feature, Footprint, Layers, Projected, Projection
-from splatwise.backends.optics import LensKind, SigmaPoints
+from splatwise.backends.interface import (
+    Feature,
+    Footprint,
+    Projected,
+    Projection,
+    RasterInputs,
+    RasterSettings,
+)
+from splatwise.backends.intrinsics import LensKind, SigmaPoints
 from splatwise.backends.rows import Rows
-from splatwise.cameras import (
+from splatwise.core.camera_models import (
     CameraModel,
     FThetaCameraDistortionParameters,
     RollingShutterType,
     UnscentedTransformParameters,
 )
-from splatwise.geometry import quat_to_rotmat
+from splatwise.core.geometry import quat_to_rotmat
 from splatwise.ops import stages
 from splatwise.ops.checks import one_of, side, whole_number
 from splatwise.ops.projection import DEFAULT_UT
@@ -94,14 +101,14 @@ def rasterization(
     needs = [Feature.RAYS] * bool(with_eval3d) + [Feature.UNSCENTED] * bool(with_ut)
     setup = Setup(means, quats, scales, covars, cameras, packed, sparse_grad, needs)
     opacities = setup.opacities(opacities)
-    look = Appearance.checked(setup, colors, sh_degree, backgrounds, render_mode)
+    appearance = Appearance.checked(setup, colors, sh_degree, backgrounds, render_mode)
     backend, own_rig, own_images = setup.backend, setup.rig, setup.images
     tile_size = side("tile_size", tile_size)
     if distributed:
-        setup.rig = sharding.every_ranks_cameras(setup, look)
+        setup.rig = sharding.every_ranks_cameras(setup, appearance)
 
     settings = Projection(
-        *(setup.rig.optics, near_plane, far_plane, radius_clip, eps2d, opacities.detach()),
+        *(setup.rig.intrinsics, near_plane, far_plane, radius_clip, eps2d, opacities.detach()),
         antialiased=rasterize_mode == "antialiased",
         unscented=SigmaPoints.of(ut_params or DEFAULT_UT) if with_ut else None,
     )
@@ -115,33 +122,38 @@ def rasterization(
     shown["opacities"] = setup.shown(opacities)
     radii, means2d, depths, shapes, opacities = map(setup.per_row, shown.values())
     order = depths.detach() if global_z_order else _offsets(setup, rows).norm(dim=-1)
-    canvas = Canvas(
-        own_rig.optics.width, own_rig.optics.height, tile_size, order, radii, absgrad=absgrad
+    raster = RasterSettings(
+        own_rig.intrinsics.width,
+        own_rig.intrinsics.height,
+        tile_size,
+        order,
+        radii,
+        absgrad=absgrad,
     )
-    meta = describe(setup, shown, canvas, rows)
+    meta = describe(setup, shown, raster, rows)
 
-    channels, behind = look.stack(
+    channels, behind = appearance.stack(
         _normals(setup, radii, rows) if return_normals else None,
-        look.colors_of(setup, radii, rows),
+        appearance.colors_of(setup, radii, rows),
         None if render_mode == "RGB" else depths,
     )
-    layers = Layers(means2d, shapes, opacities, channels, behind)
+    inputs = RasterInputs(means2d, shapes, opacities, channels, behind)
     if with_eval3d:
-        canvas = replace(canvas, footprint=Footprint.RAY, hit_depth=hit_depth)
+        raster = replace(raster, footprint=Footprint.RAY, hit_depth=hit_depth)
         frames = stages.localize(backend, setup.scene, rows)
-        layers = Layers(
+        inputs = RasterInputs(
             means2d.detach(), frames, opacities, channels, behind, *own_rig.rays(backend)
         )
     if distributed:
-        layers, canvas, rows = sharding.send_to_owners(layers, canvas, rows)
+        inputs, raster, rows = sharding.send_to_owners(inputs, raster, rows)
         meta["n_cameras"] = rows.images
 
     leave = partial(stages.leave_absgrad, shown["means2d"])
-    planes = stages.composite(backend, layers, canvas, rows, leave)
+    planes = stages.composite(backend, inputs, raster, rows, leave)
     image, alpha = (plane.view(*own_images, *plane.shape[1:]) for plane in planes)
     if return_normals:
         meta["normals"], image = stages.split_channels(image, [3, image.shape[-1] - 3])
-    return look.finish(image, alpha), alpha, meta
+    return appearance.finish(image, alpha), alpha, meta
 
 
 @torch.no_grad()
@@ -156,6 +168,6 @@ def _normals(setup: Setup, radii: Tensor, rows: Rows) -> Tensor:
     assert quats is not None
     axes = quat_to_rotmat(rows.gather(quats).where(radii[:, :1] > 0, 1))[..., 2]
     sight = _offsets(setup, rows)
-    if setup.rig.optics.lens is LensKind.ORTHO:
+    if setup.rig.intrinsics.lens is LensKind.ORTHO:
         sight = setup.rig.viewmats.flatten(0, 1)[rows.image_ids, 2, :3]
     return axes.where((axes * sight).sum(-1, keepdim=True) <= 0, -axes)

@@ -8,9 +8,9 @@ from typing import Any
 
 from torch import Tensor
 
-from splatwise.backends.interface import Canvas, TileGrid
+from splatwise.backends.interface import RasterSettings, TileGrid
 from splatwise.backends.rows import Rows
-from splatwise.geometry import tile_boxes
+from splatwise.core.geometry import tile_boxes
 from splatwise.ops.intersections import isect_offset_encode, list_pairs
 from splatwise.ops.setup import Setup
 
@@ -54,11 +54,11 @@ class Meta(dict[str, Any]):
         return OrderedDict, (), None, None, iter(self.items())
 
 
-def describe(setup: Setup, shown: dict[str, Tensor], canvas: Canvas, rows: Rows) -> Meta:
-    """`shown` holds the per-splat entries, and `canvas` and `rows` describe those same splats."""
-    grid = TileGrid(rows.images, *canvas.grid)
-    backend, images, tile_size = setup.backend, setup.images, canvas.tile_size
-    means2d, radii, depths = shown["means2d"].detach(), shown["radii"], canvas.depths
+def describe(setup: Setup, shown: dict[str, Tensor], raster: RasterSettings, rows: Rows) -> Meta:
+    """`shown` holds the per-splat entries, and `raster` and `rows` describe those same splats."""
+    grid = TileGrid(rows.images, *raster.grid)
+    backend, images, tile_size = setup.backend, setup.images, raster.tile_size
+    means2d, radii, depths = shown["means2d"].detach(), shown["radii"], raster.depths
 
     @functools.cache
     def pairs() -> tuple[Tensor, Tensor, Tensor]:
@@ -79,8 +79,8 @@ def describe(setup: Setup, shown: dict[str, Tensor], canvas: Canvas, rows: Rows)
         isect_ids=Later(lambda: pairs()[1]),
         flatten_ids=Later(lambda: pairs()[2]),
         isect_offsets=Later(offsets),
-        width=canvas.width,
-        height=canvas.height,
+        width=raster.width,
+        height=raster.height,
         tile_size=tile_size,
         n_batches=rows.batches,
         n_cameras=rows.cameras,

@@ -10,26 +10,32 @@ import torch
 import torch.distributed as dist
 from torch import Tensor
 
-from splatwise.backends.interface import Canvas, Layers
+from splatwise.backends.interface import RasterInputs, RasterSettings
 from splatwise.backends.rows import Rows
-from splatwise.collectives import all_gather_tensor_list, all_to_all_tensor_list
+from splatwise.core.collectives import all_gather_tensor_list, all_to_all_tensor_list
 from splatwise.ops.rig import Rig
 from splatwise.ops.setup import Setup
 from splatwise.rendering.appearance import Appearance
 
 
-def every_ranks_cameras(setup: Setup, look: Appearance) -> Rig:
+def every_ranks_cameras(setup: Setup, appearance: Appearance) -> Rig:
     if not (dist.is_available() and dist.is_initialized()):
         raise ValueError("distributed=True needs torch.distributed.init_process_group() first")
-    if setup.batch or look.per_camera:
+    if setup.batch or appearance.per_camera:
         raise ValueError("distributed=True takes neither batch dimensions nor per-camera colors")
 
     def gather(tensor: Tensor) -> Tensor:
         return all_gather_tensor_list(dist.get_world_size(), [tensor])[0]
 
-    optics = setup.rig.optics
-    own = [*setup.images, optics.width, optics.height, optics.lens, optics.shutter.value]
-    everyones = gather(torch.tensor([own], device=setup.intake.device))
+    intrinsics = setup.rig.intrinsics
+    own = [
+        *setup.images,
+        intrinsics.width,
+        intrinsics.height,
+        intrinsics.lens,
+        intrinsics.shutter.value,
+    ]
+    everyones = gather(torch.tensor([own], device=setup.checker.device))
     if (everyones != everyones[0]).any():
         raise ValueError(
             "distributed=True needs the same number of cameras, image size, lens model and "
@@ -38,7 +44,9 @@ def every_ranks_cameras(setup: Setup, look: Appearance) -> Rig:
     return setup.rig.map(gather)
 
 
-def send_to_owners(layers: Layers, canvas: Canvas, rows: Rows) -> tuple[Layers, Canvas, Rows]:
+def send_to_owners(
+    inputs: RasterInputs, raster: RasterSettings, rows: Rows
+) -> tuple[RasterInputs, RasterSettings, Rows]:
     """Trade the rows of all cameras for every rank's rows of this rank's cameras."""
     ranks = dist.get_world_size()
     sent = torch.tensor(rows.starts, device=rows.device).diff().view(ranks, -1)
@@ -54,11 +62,11 @@ def send_to_owners(layers: Layers, canvas: Canvas, rows: Rows) -> tuple[Layers, 
             x.index_select(0, order) for x in all_to_all_tensor_list(ranks, list(tensors), *splits)
         ]
 
-    assert canvas.radii is not None
-    (radii,) = trade(canvas.radii)
-    means2d, shapes, opacities, colors, depths = trade(*layers[:4], canvas.depths)
+    assert raster.radii is not None
+    (radii,) = trade(raster.radii)
+    means2d, shapes, opacities, colors, depths = trade(*inputs[:4], raster.depths)
     return (
-        Layers(means2d, shapes, opacities, colors, *layers[4:]),
-        replace(canvas, radii=radii, depths=depths.detach()),
+        RasterInputs(means2d, shapes, opacities, colors, *inputs[4:]),
+        replace(raster, radii=radii, depths=depths.detach()),
         Rows.listed(received.sum(0).tolist(), rows.device),
     )

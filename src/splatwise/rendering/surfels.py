@@ -8,10 +8,16 @@ from typing import Any, Literal, get_args
 import torch
 from torch import Tensor
 
-from splatwise.backends.interface import Canvas, Feature, Footprint, Layers, ProjectedSurfels
+from splatwise.backends.interface import (
+    Feature,
+    Footprint,
+    ProjectedSurfels,
+    RasterInputs,
+    RasterSettings,
+)
 from splatwise.backends.rows import Rows, select, spread
-from splatwise.depth_maps import depth_to_normal
-from splatwise.geometry import combine
+from splatwise.core.depth_maps import depth_to_normal
+from splatwise.core.geometry import combine
 from splatwise.ops import stages
 from splatwise.ops.checks import one_of, side
 from splatwise.ops.projection import surfel_settings
@@ -66,20 +72,26 @@ def rasterization_2dgs(
     cameras = Cameras(viewmats, Ks, width, height)
     setup = Setup(means, quats, scales, None, cameras, packed, sparse_grad, [Feature.SURFELS])
     opacities = setup.opacities(opacities)
-    look = Appearance.checked(setup, colors, sh_degree, backgrounds, render_mode)
-    optics, to_world = setup.rig.optics, setup.rig.to_world().flatten(0, 1)
+    appearance = Appearance.checked(setup, colors, sh_degree, backgrounds, render_mode)
+    intrinsics, to_world = setup.rig.intrinsics, setup.rig.to_world().flatten(0, 1)
 
     results, rows = setup.project(surfel_settings(setup, near_plane, far_plane, radius_clip, eps2d))
     shown = dict(zip(ProjectedSurfels._fields, map(setup.shown, results), strict=True))
     shown["opacities"] = setup.shown(rows.gather(opacities))
     radii, means2d, depths, transforms, normals, opacities = map(setup.per_row, shown.values())
-    canvas = Canvas(
-        *(optics.width, optics.height, side("tile_size", tile_size), depths.detach(), radii),
+    raster = RasterSettings(
+        *(
+            intrinsics.width,
+            intrinsics.height,
+            side("tile_size", tile_size),
+            depths.detach(),
+            radii,
+        ),
         footprint=Footprint.SURFEL,
         hit_depth=depth_at == "intersection",
         absgrad=absgrad,
     )
-    meta = describe(setup, shown, canvas, rows)
+    meta = describe(setup, shown, raster, rows)
     densify = meta["gradient_2dgs"] = torch.zeros_like(shown["means2d"], requires_grad=True)
 
     leave = partial(stages.leave_absgrad, shown["means2d"])
@@ -90,25 +102,27 @@ def rasterization_2dgs(
         radii, means2d, depths, transforms, normals, opacities, densify = (
             select(x, ids) for x in per_row
         )
-        canvas = replace(canvas, depths=depths.detach(), radii=radii)
+        raster = replace(raster, depths=depths.detach(), radii=radii)
         leave = partial(_leave_spread, leave, ids, len(per_row[0]))
 
     # Blending is linear, so the normals are turned once per splat and not once per pixel.
     axes = to_world[:, :3, :3].mT
     turned = [combine(axes[i].unbind(), normals[span]) for i, span in enumerate(rows.spans)]
-    colors = look.colors_of(setup, radii, rows)
-    channels, behind = look.stack(torch.cat([normals[:0], *turned]), colors, depths)
-    layers = Layers(means2d, stages.with_densify(transforms, densify), opacities, channels, behind)
-    planes = stages.composite(setup.backend, layers, canvas, rows, leave)
+    colors = appearance.colors_of(setup, radii, rows)
+    channels, behind = appearance.stack(torch.cat([normals[:0], *turned]), colors, depths)
+    inputs = RasterInputs(
+        means2d, stages.with_densify(transforms, densify), opacities, channels, behind
+    )
+    planes = stages.composite(setup.backend, inputs, raster, rows, leave)
     blended, alpha, distortion, median = (x.view(*setup.images, *x.shape[1:]) for x in planes)
 
     counts = [3, colors.shape[1], 1] if render_mode == "RGB" else [3, colors.shape[1] + 1]
     normal_image, image, *_ = stages.split_channels(blended, counts)
-    image = look.finish(image, alpha)
+    image = appearance.finish(image, alpha)
     from_depth = None
     if render_mode.startswith("RGB+"):
         depth = image[..., -1:] if depth_mode == "expected" else median
-        poses, Ks = to_world.view(*setup.images, 4, 4), optics.Ks.view(*setup.images, 3, 3)
+        poses, Ks = to_world.view(*setup.images, 4, 4), intrinsics.Ks.view(*setup.images, 3, 3)
         from_depth = depth_to_normal(depth, poses, Ks).squeeze(0)
     meta["render_distort"] = distortion
     return image, alpha, normal_image, from_depth, distortion, median, meta

@@ -13,7 +13,7 @@ from torch import Tensor
 from torch.overrides import TorchFunctionMode
 
 from splatwise.backends.webgpu import open_device
-from splatwise.errors import FallbackWarning
+from splatwise.core.errors import FallbackWarning
 from splatwise.spatial import convolution, pointwise, pooling, resampling
 from splatwise.spatial.arguments import Refusal
 from splatwise.spatial.resident import Resident

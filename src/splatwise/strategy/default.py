@@ -8,7 +8,7 @@ from typing import Any, Literal
 import torch
 from torch import Tensor
 
-from splatwise.activations import logit
+from splatwise.core.activations import logit
 from splatwise.strategy.base import Optimizers, Params, State, Strategy
 from splatwise.strategy.ops import duplicate, remove, reset_opa, split
 
@@ -118,12 +118,12 @@ class DefaultStrategy(Strategy):
         x, y = grad[..., 0] * (width / 2 * cameras), grad[..., 1] * (height / 2 * cameras)
         radius_x, radius_y = info["radii"].unbind(-1)
         seen = torch.minimum(radius_x, radius_y) > 0
-        pull = (x * x + y * y).sqrt_().masked_fill_(~seen, 0)
+        grad2d = (x * x + y * y).sqrt_().masked_fill_(~seen, 0)
 
         for key in self._statistics:
             if state[key] is None:
                 state[key] = torch.zeros(total, device=grad.device)
-        _add_per_gaussian(state["grad2d"], pull, ids)
+        _add_per_gaussian(state["grad2d"], grad2d, ids)
         _add_per_gaussian(state["count"], seen, ids)
         if "radii" in self._statistics:
             size = (torch.maximum(radius_x, radius_y) * seen / max(width, height)).flatten()

@@ -8,7 +8,7 @@ from typing import Any
 
 import torch
 
-from splatwise.activations import logit
+from splatwise.core.activations import logit
 from splatwise.strategy.base import Optimizers, Params, State, Strategy
 from splatwise.strategy.ops import inject_noise_to_position, relocate, sample_add
 

@@ -9,8 +9,8 @@ from collections.abc import Callable
 import torch
 from torch import Tensor
 
-from splatwise.activations import logit, sigmoid
-from splatwise.geometry import quat_to_rotmat
+from splatwise.core.activations import logit, sigmoid
+from splatwise.core.geometry import quat_to_rotmat
 from splatwise.relocation import compute_relocation
 from splatwise.strategy.base import Optimizers, Params, State
 

@@ -19,17 +19,18 @@ from numpy.typing import NDArray
 from torch import Tensor
 
 from splatwise.backends.state import State
-from splatwise.errors import InputError
-from splatwise.files import atomic_write
+from splatwise.core.errors import InputError
+from splatwise.core.files import atomic_write
+from splatwise.core.unpacking import DAMAGE
 from splatwise.training.config import TrainConfig, check_together
 from splatwise.training.plan import Plan
 from splatwise.training.settings import to_table, updated
-from splatwise.unpacking import DAMAGE
 from splatwise.version import SPLATWISE_VERSION
 
 CHECKPOINT = "checkpoint.npz"
 FORMAT, VERSION = "splatwise checkpoint", 1
 _STATE = "state/"
+_STORED_AS = {"statistics": "tallies"}
 
 Arrays = Iterable[tuple[str, Tensor]]
 
@@ -59,7 +60,7 @@ def write_checkpoint(
         add("header", np.array(json.dumps(table).encode()))
         add("cameras", cameras)
         for name, tensor in state:
-            add(_STATE + name, tensor.numpy(force=True))
+            add(_member(name), tensor.numpy(force=True))
 
 
 def read_header(path: Path) -> Header:
@@ -102,15 +103,15 @@ class Checkpoint:
             stored = {name for name in self._archive.namelist() if name.startswith(_STATE)}
             for name, like in fresh:
                 shape = (rows.get(name, len(like)), *like.shape[1:])
-                self._expect(_STATE + name, like[:0].numpy(force=True).dtype, shape)
-                stored.remove(f"{_STATE}{name}.npy")
+                self._expect(_member(name), like[:0].numpy(force=True).dtype, shape)
+                stored.remove(f"{_member(name)}.npy")
             if stored:
                 raise self._unknown(f"there is no array {min(stored)!r}")
 
     def read(self, name: str) -> Tensor:
         """One array of the state."""
         with self._blamed():
-            return torch.from_numpy(self._array(_STATE + name))
+            return torch.from_numpy(self._array(_member(name)))
 
     def _parsed(self, table: Mapping[str, Any]) -> Header:
         if table["format"] != FORMAT:
@@ -181,6 +182,10 @@ class Checkpoint:
                 f"{self.path} is damaged, or is not a Splatwise checkpoint: "
                 f"{cause or 'it ends too soon'}"
             ) from error
+
+
+def _member(name: str) -> str:
+    return _STATE + _STORED_AS.get(name, name)
 
 
 def _planned(plan: Mapping[str, Any], name: str, kind: Any) -> Any:

@@ -5,7 +5,7 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Literal
 
-from splatwise.errors import InputError
+from splatwise.core.errors import InputError
 from splatwise.training.field_types import conform_fields
 
 

@@ -9,7 +9,7 @@ from pathlib import Path
 from types import NoneType, UnionType
 from typing import Any, Literal, Union, get_args, get_origin
 
-from splatwise.errors import InputError
+from splatwise.core.errors import InputError
 
 _WORDS = {
     bool: "true or false",

@@ -13,12 +13,12 @@ from splatwise.backends import backend_for
 from splatwise.backends.interface import FusedBackend
 from splatwise.backends.state import COLUMNS, ROW, Update
 from splatwise.captures import Camera
-from splatwise.splats import Splats, rgb_to_sh
-from splatwise.training.autograd_step import autograd_step
-from splatwise.training.drawing import draw
-from splatwise.training.fused_step import fused_step
-from splatwise.training.lesson import Lesson, Target
+from splatwise.core.splats import Splats, rgb_to_sh
 from splatwise.training.model import Model
+from splatwise.training.step.autograd import autograd_step
+from splatwise.training.step.drawing import draw
+from splatwise.training.step.fused import fused_step
+from splatwise.training.step.inputs import StepInputs, Target
 
 _RATES = {"means": 0.1, "quats": 2e-2, "scales": 2e-2, "opacities": 4e-2, "sh0": 2e-2}
 _LAST_RATE = 0.02  # of the first
@@ -47,7 +47,7 @@ class ImageFit:
         """Take the step of this number, from 0, and return the loss before it."""
         fall = (1 + math.cos(math.pi * step / self._steps)) / 2
         update = Update(step + 1, self._rates * (_LAST_RATE + (1 - _LAST_RATE) * fall), 0.0)
-        lesson = Lesson(
+        inputs = StepInputs(
             targets=(self._target,),
             update=update,
             sh_degree=0,
@@ -58,8 +58,8 @@ class ImageFit:
         )
         backend = backend_for(self.model.state.values)
         if isinstance(backend, FusedBackend):
-            return fused_step(backend, self.model, lesson).loss
-        return autograd_step(backend, self.model, lesson).loss
+            return fused_step(backend, self.model, inputs).loss
+        return autograd_step(backend, self.model, inputs).loss
 
     @torch.no_grad()
     def render(self) -> Tensor:

@@ -10,9 +10,9 @@ from torch import Tensor
 from torch.nn.functional import pad
 
 from splatwise.backends.interface import FusedBackend
-from splatwise.backends.state import COLUMNS, ROW, State, Tally
+from splatwise.backends.state import COLUMNS, ROW, State, Statistic
 from splatwise.backends.stepping import ResidentBackend, ResidentStepper, Stepper, TensorStepper
-from splatwise.splats import Splats
+from splatwise.core.splats import Splats
 from splatwise.training.tables import selected, with_room
 
 _NO_THICKNESS = -40.0  # the third log-scale of a disc, which nothing draws and no split picks
@@ -46,7 +46,7 @@ class Model:
             sh,
             with_room(sh, (count, 2, *sh.shape[1:]), cap).zero_(),
             values.new_zeros(count, dtype=torch.int32),
-            values.new_zeros(count, len(Tally)),
+            values.new_zeros(count, len(Statistic)),
         )
         return cls(state, splats.sh_degree, splats.origin, splats.flat, cap)
 

@@ -11,8 +11,8 @@ from torch import Tensor
 
 from splatwise.captures import View
 from splatwise.captures.photos import Pixels, read_mask, resize
+from splatwise.core.memory import total_memory
 from splatwise.training.config import TrainConfig
-from splatwise.training.memory import total_memory
 
 Wanted = tuple[int, tuple[int, int]]  # a view's index, and a width and height
 

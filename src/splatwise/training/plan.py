@@ -6,9 +6,9 @@ from dataclasses import dataclass
 from typing import Self
 
 from splatwise.captures import Capture, View
-from splatwise.errors import InputError
+from splatwise.core.errors import InputError
+from splatwise.core.memory import BYTES_PER_GAUSSIAN, total_memory
 from splatwise.training.config import TrainConfig
-from splatwise.training.memory import BYTES_PER_GAUSSIAN, total_memory
 
 _SHARE_OF_MEMORY = 0.4  # for the Gaussians; the photos and the system need the rest
 _GSPLAT_STEPS = 7000

@@ -10,7 +10,7 @@ from numpy.typing import NDArray
 
 from splatwise.captures import Capture
 from splatwise.captures.fingerprints import fingerprint
-from splatwise.errors import InputError
+from splatwise.core.errors import InputError
 from splatwise.formats.catalog import find_model
 from splatwise.training.checkpoint import Checkpoint
 from splatwise.training.config import TrainConfig

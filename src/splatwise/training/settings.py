@@ -9,7 +9,7 @@ from dataclasses import asdict, fields, is_dataclass, replace
 from pathlib import Path
 from typing import Any, TypeVar
 
-from splatwise.errors import InputError
+from splatwise.core.errors import InputError
 from splatwise.training.config import TrainConfig
 
 Settings = TypeVar("Settings", bound=Any)

@@ -8,11 +8,17 @@ import torch
 
 from splatwise.captures import Capture
 from splatwise.captures.seeding import reseeded
-from splatwise.errors import InputError
+from splatwise.core.errors import InputError
+from splatwise.core.splats import (
+    Splats,
+    as_discs,
+    as_ellipsoids,
+    splats_from_points,
+    with_sh_degree,
+)
 from splatwise.formats import load
 from splatwise.formats.ply import holds_only_points
 from splatwise.formats.rows import take
-from splatwise.splats import Splats, as_discs, as_ellipsoids, splats_from_points, with_sh_degree
 from splatwise.training.config import TrainConfig
 
 _LOGIT_LIMIT = 16.0  # files may hold infinite logits and log-scales, which no step could move

@@ -17,21 +17,21 @@ from splatwise.captures import Camera, Capture, View
 from splatwise.captures.masks import find_masks
 from splatwise.captures.photos import read_mask
 from splatwise.captures.staging import staging_of
-from splatwise.depth.priors import Priors
-from splatwise.depth.seeding import fill_holes
-from splatwise.errors import InputError
-from splatwise.splats import Splats
-from splatwise.training import launch
+from splatwise.core import ranks
+from splatwise.core.errors import InputError
+from splatwise.core.signals import HeldSignals
+from splatwise.core.splats import Splats
+from splatwise.priors.depth import Priors
+from splatwise.priors.seeding import fill_holes
 from splatwise.training.checkpoint import Checkpoint, Header, write_checkpoint
-from splatwise.training.choice import choose_backend
 from splatwise.training.config import TrainConfig, check_together
-from splatwise.training.evaluation import evaluate, hold_out
-from splatwise.training.learner import Learner
+from splatwise.training.held_out import evaluate, hold_out
 from splatwise.training.photo_cache import PhotoCache, Wanted, cache_budget, decode
 from splatwise.training.plan import Plan
 from splatwise.training.provenance import Provenance, check_settings
-from splatwise.training.signals import HeldSignals
 from splatwise.training.start import starting_splats, with_init
+from splatwise.training.state import TrainState
+from splatwise.training.step.backend_selection import choose_backend
 
 _PHOTOS_AHEAD = 8
 
@@ -85,19 +85,21 @@ class Trainer:
 
     @property
     def num_gaussians(self) -> int:
-        return len(self._learner)
+        return len(self._train_state)
 
     def splats(self) -> Splats:
         """A copy of the model as it stands."""
-        return replace(self._learner.splats(), staging=self._staging)
+        return replace(self._train_state.splats(), staging=self._staging)
 
     def cameras(self) -> dict[str, Camera]:
         """Each training photo's camera, by name. With `refine_poses`, as refined so far."""
-        return dict(zip((view.name for view in self._views), self._learner.cameras(), strict=True))
+        return dict(
+            zip((view.name for view in self._views), self._train_state.cameras(), strict=True)
+        )
 
     def gains(self) -> dict[str, list[float]]:
         """By name, the factors from the model's red, green and blue to each training photo's."""
-        gains = self._learner.gains().tolist()
+        gains = self._train_state.gains().tolist()
         return dict(zip((view.name for view in self._views), gains, strict=True))
 
     def describe(self) -> str:
@@ -107,7 +109,7 @@ class Trainer:
         with self._backend():
             return (
                 f"{start}{plan.steps:,} steps on {plan.views:,} photos, "
-                f"with at most {plan.max_gaussians:,} Gaussians. {self._learner.describe()}"
+                f"with at most {plan.max_gaussians:,} Gaussians. {self._train_state.describe()}"
             )
 
     def step(self) -> float:
@@ -118,12 +120,12 @@ class Trainer:
         self._look_ahead()
         photos = [self._photos.take(wanted) for wanted in self._upcoming[0]]
         with self._backend():
-            outcome = self._learner.step(self.steps_done, photos)
+            result = self._train_state.step(self.steps_done, photos)
         self._upcoming.popleft()
         self.steps_done += 1
-        self._not_finite += outcome.not_finite
+        self._not_finite += result.not_finite
         self.seconds += time.perf_counter() - start
-        return outcome.loss
+        return result.loss
 
     def train(
         self,
@@ -154,10 +156,10 @@ class Trainer:
         """Write a checkpoint, whole or not at all."""
         progress = self.steps_done, self.seconds, self._not_finite
         header = Header(*progress, self.config, self.plan, self._provenance.inputs)
-        state = self._learner.arrays() if self.steps_done else ()
-        with launch.together():
+        state = self._train_state.arrays() if self.steps_done else ()
+        with ranks.together():
             try:
-                if launch.is_first():
+                if ranks.is_first():
                     write_checkpoint(Path(path), header, self._provenance.cameras, state)
             finally:
                 deque(state, maxlen=0)  # every rank has a part in every array, written or not
@@ -167,7 +169,7 @@ class Trainer:
 
         The folder `pictures`, if given, gets each photo beside its render.
         """
-        return self.score(self.splats(), pictures if launch.is_first() else None)
+        return self.score(self.splats(), pictures if ranks.is_first() else None)
 
     def score(self, splats: Splats, pictures: AnyPath | None = None) -> dict[str, Any]:
         """As `evaluate`, for any model of this capture. One rank may call this alone."""
@@ -198,7 +200,7 @@ class Trainer:
         steps = 1 + max(1, _PHOTOS_AHEAD // self.config.batch_size)
         end = min(self.steps_done + steps, self.plan.steps)
         for step in range(self.steps_done + len(self._upcoming), end):
-            self._upcoming.append(self._learner.wanted(step))
+            self._upcoming.append(self._train_state.wanted(step))
             self._photos.expect(self._upcoming[-1])
 
     def _backend(self) -> AbstractContextManager[None]:
@@ -229,19 +231,19 @@ class Trainer:
         start = starting_splats(capture, given, config, plan.max_gaussians)
         del given  # of which `start` may be a copy
         with self._backend():
-            self._learner = Learner(start, views, config, plan, priors)
+            self._train_state = TrainState(start, views, config, plan, priors)
         self._staging = staging_of(capture, antialiased=config.antialiased)
         return plan
 
     def _restore(self, saved: Checkpoint) -> None:
-        saved.check_state(self._learner.arrays())
-        if (ranks := len(saved.read("shares"))) != launch.count():
+        saved.check_state(self._train_state.arrays())
+        if (writers := len(saved.read("shares"))) != ranks.count():
             warnings.warn(
-                f"{saved.path} was written by {ranks} ranks, and is resumed on {launch.count()}; "
+                f"{saved.path} was written by {writers} ranks, and is resumed on {ranks.count()}; "
                 "the model will differ slightly from an unbroken run's",
                 stacklevel=3,
             )
-        self._learner.restore(saved.read)
+        self._train_state.restore(saved.read)
         header = saved.header
         self.steps_done, self.seconds = header.step, header.seconds
         self._not_finite = header.not_finite

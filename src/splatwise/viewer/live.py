@@ -16,13 +16,13 @@ import numpy as np
 import viser
 
 from splatwise.backends import chosen_name, use_backend
-from splatwise.errors import InputError
-from splatwise.training.progress import say
-from splatwise.training.run import Watch
+from splatwise.core.errors import InputError
+from splatwise.core.progress import say
+from splatwise.editing.framing import orbit_around
+from splatwise.rendering.frames import BLACK, FrameRenderer
+from splatwise.training.run.folder import Watch
 from splatwise.training.trainer import StepReport, Trainer
-from splatwise.viewer.framing import orbit_around
 from splatwise.viewer.page import Page, caption, printable
-from splatwise.viewer.painter import BLACK, Painter
 from splatwise.viewer.server import Address, Server, serving
 
 _SHARE = 0.1  # of the time, for showing progress to a camera that stands still
@@ -53,7 +53,7 @@ class _Live:
         self, server: Server, title: str, trainer: Trainer, signalled: Callable[[], bool]
     ) -> None:
         self._trainer, self._signalled = trainer, signalled
-        self._painter: Painter | None = None
+        self._renderer: FrameRenderer | None = None
         self._paused = False
         self._due = -math.inf  # when to show the model anew
         self._resumed = time.perf_counter()  # when training last had the cores back
@@ -69,7 +69,7 @@ class _Live:
     def after_step(self, report: StepReport) -> None:
         self._progress.losses.append(report.loss)
         if not (self._page.watched or self._paused):
-            self._painter = None
+            self._renderer = None
             return
 
         with use_backend(self._trainer.config.backend or chosen_name()):
@@ -88,15 +88,15 @@ class _Live:
         self._resumed = time.perf_counter()
 
     def _show(self, report: StepReport) -> None:
-        self._painter = None
+        self._renderer = None
         self._progress.show(report)
         self._page.outdate()
         self._page.refresh(self._snapshot)
 
-    def _snapshot(self) -> Painter:
-        if self._painter is None:
-            self._painter = Painter(self._trainer.splats(), self._trainer.plan.scene_scale)
-        return self._painter
+    def _snapshot(self) -> FrameRenderer:
+        if self._renderer is None:
+            self._renderer = FrameRenderer(self._trainer.splats(), self._trainer.plan.scene_scale)
+        return self._renderer
 
     def _pause(self, report: StepReport) -> None:
         """A signal ends the pause, so that the trainer, which is holding it, can save and stop."""
@@ -116,7 +116,7 @@ class _Live:
         cameras = {printable(name): camera for name, camera in self._trainer.cameras().items()}
         outlines = server.scene.add_line_segments(
             "/cameras",
-            page.stage.frusta(list(cameras.values())),
+            page.coordinates.frusta(list(cameras.values())),
             _ACCENT,
             thickness=1.5,
             thickness_units="screen",
@@ -129,7 +129,7 @@ class _Live:
         def _(event: viser.GuiEvent[viser.GuiDropdownHandle[str]]) -> None:
             if event.client and (camera := cameras.get(photo.value)):
                 fov = 2 * math.atan(camera.height / 2 / float(camera.K[1, 1]))
-                page.aim(event.client, *page.stage.standpoint(camera), fov)
+                page.aim(event.client, *page.coordinates.standpoint(camera), fov)
 
 
 class _Progress:

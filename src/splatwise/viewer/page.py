@@ -15,13 +15,13 @@ from typing import NoReturn, get_args
 import numpy as np
 import viser
 
-from splatwise.splats import Splats, Vector
-from splatwise.viewer.framing import orbit_around
-from splatwise.viewer.orbit import Orbit
-from splatwise.viewer.painter import BLACK, Layer, Painter
-from splatwise.viewer.poses import Array
+from splatwise.core.splats import Splats, Vector
+from splatwise.editing.framing import orbit_around
+from splatwise.editing.orbit import Orbit
+from splatwise.editing.poses import Array
+from splatwise.rendering.frames import BLACK, FrameRenderer, Layer
+from splatwise.viewer.coordinates import DISTANCE, BrowserCamera, BrowserCoordinates
 from splatwise.viewer.server import Address, Server, serving
-from splatwise.viewer.stage import DISTANCE, Sight, Stage
 
 _MOST_PIXELS = 2560 * 1440
 _FEWEST_PIXELS = 320 * 200
@@ -34,7 +34,7 @@ _JPEG_QUALITY = 90
 class _Screen:
     """What one browser was last sent."""
 
-    sight: Sight | None = None
+    sight: BrowserCamera | None = None
     look: object = None  # all else that the picture depends on
     moved: float = -math.inf  # when a frame last had to follow its camera
     fine: bool = False
@@ -44,14 +44,14 @@ class Page:
     def __init__(
         self, server: Server, title: str, orbit: Orbit, background: Vector = BLACK
     ) -> None:
-        self.stage = Stage(orbit)
+        self.coordinates = BrowserCoordinates(orbit)
         self._server, self._fov = server, orbit.fov
         self._screens: dict[int, _Screen] = {}
         self._changed = threading.Event()
         self._edition = 0
         self._moving_pixels = 4.0 * _FEWEST_PIXELS
 
-        server.initial_camera.position = self.stage.opening
+        server.initial_camera.position = self.coordinates.opening
         server.initial_camera.fov = orbit.fov
         server.initial_camera.near = DISTANCE / 6  # clips only outlines, which so close are clutter
         server.on_client_connect(self._welcome)
@@ -86,15 +86,15 @@ class Page:
         """Note that the model has changed."""
         self._edition += 1
 
-    def refresh(self, painter: Callable[[], Painter]) -> None:
-        """Send a frame to each browser that lacks one. Only then is `painter` called."""
+    def refresh(self, renderer: Callable[[], FrameRenderer]) -> None:
+        """Send a frame to each browser that lacks one. Only then is `renderer` called."""
         clients = self._server.get_clients()
         self._screens = {key: self._screens.get(key, _Screen()) for key in clients}
         for key, client in clients.items():
-            self._refresh(client, self._screens[key], painter)
+            self._refresh(client, self._screens[key], renderer)
 
     def _refresh(
-        self, client: viser.ClientHandle, screen: _Screen, painter: Callable[[], Painter]
+        self, client: viser.ClientHandle, screen: _Screen, renderer: Callable[[], FrameRenderer]
     ) -> None:
         if (sight := _sight_of(client.camera)) is None:
             return
@@ -106,7 +106,7 @@ class Page:
 
         pixels = _MOST_PIXELS if fine else self._moving_pixels
         fineness = min(math.sqrt(pixels / (sight.width * sight.height)), 1)
-        camera, paint = self.stage.camera(sight, fineness), painter().paint
+        camera, paint = self.coordinates.camera(sight, fineness), renderer().paint
         start = time.perf_counter()
         picture = paint(camera, layer, (red / 255, green / 255, blue / 255))
         client.scene.set_background_image(picture, "jpeg", jpeg_quality=_JPEG_QUALITY)
@@ -126,7 +126,7 @@ class Page:
 
     def _reset(self, event: viser.GuiEvent[viser.GuiButtonHandle]) -> None:
         if event.client:
-            self.aim(event.client, self.stage.opening, np.zeros(3), self._fov)
+            self.aim(event.client, self.coordinates.opening, np.zeros(3), self._fov)
 
     def aim(self, client: viser.ClientHandle, eye: Array, target: Array, fov: float) -> None:
         """Move one browser's camera. `fov` is from top to bottom."""
@@ -140,13 +140,13 @@ class Page:
 def show_model(splats: Splats, title: str, address: Address) -> NoReturn:
     """Serve the model until interrupted."""
     orbit = orbit_around(splats)
-    painter = Painter(splats, orbit.distance / 10)  # to be looked at from close by too
+    renderer = FrameRenderer(splats, orbit.distance / 10)  # to be looked at from close by too
     with serving(address) as server:
         page = Page(server, title, orbit)
         server.gui.add_html(caption(f"{len(splats):,} Gaussians"))
         print(f"Open {server.url} to see {printable(title)}. Ctrl-C stops.", flush=True)
         while True:
-            page.refresh(lambda: painter)
+            page.refresh(lambda: renderer)
             page.wait()
 
 
@@ -160,9 +160,13 @@ def printable(name: str) -> str:
     return name.encode(errors="replace").decode()
 
 
-def _sight_of(camera: viser.CameraHandle) -> Sight | None:
+def _sight_of(camera: viser.CameraHandle) -> BrowserCamera | None:
     """None if there is nothing to draw, as for a window of no size."""
     position, wxyz, fov = tuple(camera.position), tuple(camera.wxyz), camera.fov
     width, height = camera.image_width, camera.image_height
     sound = all(map(math.isfinite, position + wxyz)) and any(wxyz) and 0 < fov < math.pi
-    return Sight(position, wxyz, fov, width, height) if sound and min(width, height) > 0 else None
+    return (
+        BrowserCamera(position, wxyz, fov, width, height)
+        if sound and min(width, height) > 0
+        else None
+    )

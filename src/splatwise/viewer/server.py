@@ -8,7 +8,7 @@ from dataclasses import dataclass
 
 import viser
 
-from splatwise.errors import InputError
+from splatwise.core.errors import InputError
 
 _FIRST_PORT = 8080
 

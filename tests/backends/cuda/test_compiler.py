@@ -8,7 +8,7 @@ from subprocess import PIPE, Popen
 import pytest
 
 from splatwise.backends.cuda import sources
-from tests.backends.cuda.tour import take_the_tour
+from tests.backends.cuda.every_kernel import run_every_kernel
 from tests.emulator import emulating
 from tests.harness import Backend
 from tests.scenes import cloud
@@ -39,7 +39,7 @@ def launched_by(job):
 @pytest.mark.slow
 @pytest.mark.parametrize("architecture", ARCHITECTURES)
 def test_every_cuda_kernel_compiles(compiler, architecture):
-    kernels = launched_by(take_the_tour)
+    kernels = launched_by(run_every_kernel)
     shipped = {
         re.findall(r"^struct (\w+)", before, re.MULTILINE)[-1]
         for header in (sources.KERNELS / "cuda").glob("*.h")

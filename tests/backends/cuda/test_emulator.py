@@ -111,7 +111,7 @@ def test_address_sanitizer_sees_a_cuda_kernel_overrun():
 def test_the_cuda_kernels_are_clean_under_address_sanitizer():
     """Every kernel, and the inputs that are likeliest to take one out of bounds."""
     inputs = "nothing_to_draw or cannot_be_drawn or hard_scenes or golden or test_any_ or in_parts"
-    chosen = f"the_tour or emulated and ({inputs})"
+    chosen = f"every_kernel or emulated and ({inputs})"
     done = under_address_sanitizer("-m", "pytest", "-qxs", "-p", "no:cacheprovider", "-k", chosen)
     assert done.returncode == 0, done.stdout[-3000:] + done.stderr[-6000:]
     assert "WARNING: ASan" not in done.stderr  # about stacks that it was not told of

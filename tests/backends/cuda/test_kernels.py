@@ -11,9 +11,9 @@ import torch
 import splatwise
 from splatwise import FallbackWarning
 from splatwise.backends import backend_for
-from splatwise.backends.cuda import backend, binning, patchwork
+from splatwise.backends.cuda import backend, binning, splitting
 from splatwise.backends.cuda.compositing import Reduction
-from tests.backends.cuda.tour import take_the_tour
+from tests.backends.cuda.every_kernel import run_every_kernel
 from tests.emulator import emulating
 from tests.harness import EXACT, PLANES, Backend, assert_close, assert_identical
 from tests.modes import in_mode
@@ -165,7 +165,7 @@ def test_too_many_pairs_are_drawn_in_parts(cuda, monkeypatch, mode, limit):
     scene = in_mode(mode, cloud(cameras=2, sh_degree=1, backgrounds=True))
     whole = cuda.render(scene)
     monkeypatch.setattr(binning, "MAX_PAIRS", limit)
-    with patch.object(patchwork, "Frame", wraps=patchwork.Frame) as spy:
+    with patch.object(splitting, "Frame", wraps=splitting.Frame) as spy:
         parts = cuda.render(scene)
     assert spy.call_count > 8
     assert_identical(parts, {name: x for name, x in whole.items() if name in PLANES})
@@ -175,7 +175,7 @@ def test_too_many_pairs_are_drawn_in_parts(cuda, monkeypatch, mode, limit):
 @slow
 def test_the_tour_of_cuda_kernels_runs():
     with emulating(fresh=True) as emulator:
-        take_the_tour()
+        run_every_kernel()
     assert emulator.shuffles["Learn"] > 0
 
 
@@ -183,7 +183,7 @@ def test_importing_and_rendering_on_the_cpu_need_nothing_of_cuda():
     script = """
 import sys
 sys.modules["cuda"] = None
-from splatwise.doctor import check, torch
+from splatwise.training.step.doctor import check, torch
 assert not check("auto", torch.device("cpu"))[1]
 """
     subprocess.run([sys.executable, "-c", script], check=True)

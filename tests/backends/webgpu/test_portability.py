@@ -13,8 +13,8 @@ import torch
 
 from splatwise import spatial, use_backend
 from splatwise.backends.webgpu import shaders
-from splatwise.training import trial
-from splatwise.training.autograd_step import autograd_step
+from splatwise.training.step import self_test
+from splatwise.training.step.autograd import autograd_step
 from tests.harness import Backend
 from tests.modes import in_mode
 from tests.scenes import cloud
@@ -34,7 +34,7 @@ def errors(entries_and_texts):
 
 def tour(device):
     """Every kernel, and the compositor with its largest and its smallest slots."""
-    trial.check("webgpu", torch.device("cpu"))
+    self_test.check("webgpu", torch.device("cpu"))
     with use_backend("webgpu"):
         run(autograd_step)
     wide = in_mode("covars absgrad", cloud(40, channels=6))

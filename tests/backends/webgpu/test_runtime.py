@@ -5,9 +5,9 @@ import sys
 import numpy as np
 import pytest
 
-from splatwise import rules
 from splatwise.backends.webgpu import DeviceError, adapters, find_adapter, kernel
-from splatwise.errors import InputError
+from splatwise.core import rules
+from splatwise.core.errors import InputError
 
 pytestmark = pytest.mark.gpu
 
@@ -41,7 +41,9 @@ def affine(tmp_path_factory):
 
 
 def test_importing_leaves_webgpu_asleep():
-    code = "import sys, splatwise.backends.webgpu, splatwise.training.run; print(*sys.modules)"
+    code = (
+        "import sys, splatwise.backends.webgpu, splatwise.training.run.folder; print(*sys.modules)"
+    )
     loaded = subprocess.check_output([sys.executable, "-c", code], text=True).split()
     assert "torch" in loaded
     assert "wgpu" not in loaded

@@ -9,15 +9,15 @@ from torch import Tensor
 from splatwise.backends.cpu.launch import Kernels, as_array, gradient_buffers
 from splatwise.backends.interface import (
     PLANES,
-    Canvas,
     Footprint,
     Gradients,
-    Layers,
+    RasterInputs,
+    RasterSettings,
     Stage,
     as_gradients,
 )
 from splatwise.backends.rows import Rows
-from splatwise.buffers import empty, scratch
+from splatwise.core.buffers import empty, scratch
 
 # A picture with more (splat, tile) pairs is drawn in parts. A pair takes 65 bytes with RGB.
 MAX_PAIRS = 1 << 25
@@ -25,36 +25,42 @@ MAX_PAIRS = 1 << 25
 Arguments = dict[str, Any]
 
 _PER_ROW = {"means2d", "shapes", "opacities", "colors", "depths", "radii", "only_tiles"}
-_PER_ROW |= {f"d_{name}" for name in _PER_ROW} | {"magnitudes"}
+_PER_ROW |= {f"d_{name}" for name in _PER_ROW} | {"absgrads"}
 _SUMMED = _PER_ROW | {"d_backgrounds"}  # over the parts of a picture; other gradients are pixels'
 
 
-def composite(kernels: Kernels, layers: Layers, canvas: Canvas, rows: Rows) -> Stage:
-    frames = _frames(kernels, layers, canvas, rows)
-    planes = _planes(canvas, rows.images, layers.colors.shape[1])
+def composite(kernels: Kernels, inputs: RasterInputs, raster: RasterSettings, rows: Rows) -> Stage:
+    frames = _frames(kernels, inputs, raster, rows)
+    planes = _planes(raster, rows.images, inputs.colors.shape[1])
     for frame in frames:
         frame.draw(frame.own(planes))
 
     def pullback(*d_planes: Tensor | None) -> Gradients:
-        d_rays = [d if d is None else d.zero_() for d in gradient_buffers(layers[5:])]
-        d_layers = [None if x is None else empty(*x.shape) for x in layers[:5]] + d_rays
-        if canvas.footprint is Footprint.RAY:
-            d_layers[0] = None  # means2d only places the boxes
-        magnitudes = empty(len(rows), 2) if canvas.absgrad else None
-        gradients = as_gradients(PLANES[: len(d_planes)] + Layers._fields, [*d_planes, *d_layers])
+        d_rays = [d if d is None else d.zero_() for d in gradient_buffers(inputs[5:])]
+        d_inputs = [None if x is None else empty(*x.shape) for x in inputs[:5]] + d_rays
+        if raster.footprint is Footprint.RAY:
+            d_inputs[0] = None  # means2d only places the boxes
+        absgrads = empty(len(rows), 2) if raster.absgrad else None
+        gradients = as_gradients(
+            PLANES[: len(d_planes)] + RasterInputs._fields, [*d_planes, *d_inputs]
+        )
         for frame in frames:
-            frame.backward(frame.own(gradients | {"magnitudes": magnitudes}))
-        return *d_layers, magnitudes
+            frame.backward(frame.own(gradients | {"absgrads": absgrads}))
+        return *d_inputs, absgrads
 
     return list(planes.values()), pullback
 
 
 def trace(
-    kernels: Kernels, layers: Layers, canvas: Canvas, rows: Rows, transmittances: Tensor
+    kernels: Kernels,
+    inputs: RasterInputs,
+    raster: RasterSettings,
+    rows: Rows,
+    transmittances: Tensor,
 ) -> tuple[Tensor, Tensor]:
     counts = torch.zeros(transmittances.shape, dtype=torch.int64)
     ids = [torch.empty(0, dtype=torch.int64)]
-    for frame in _frames(kernels, layers, canvas, rows):
+    for frame in _frames(kernels, inputs, raster, rows):
         frame.arguments |= frame.own({"transmittances": transmittances})
         frame.draw(frame.spare_planes())
         own_counts = counts[frame.image].view(-1)
@@ -87,17 +93,22 @@ class _Frame:
     """One image. If it has to be drawn in parts, each later pass draws those parts again."""
 
     def __init__(
-        self, kernels: Kernels, layers: Layers, canvas: Canvas, image: int, span: slice
+        self,
+        kernels: Kernels,
+        inputs: RasterInputs,
+        raster: RasterSettings,
+        image: int,
+        span: slice,
     ) -> None:
         self.image, self.span = image, span
-        self._kernels, self._canvas = kernels, canvas
-        self._family = _family(layers, canvas)
+        self._kernels, self._raster = kernels, raster
+        self._family = _family(inputs, raster)
         self._whole = _Window(
-            0, 0, -(-canvas.width // kernels.tile_width), -(-canvas.height // kernels.tile_height)
+            0, 0, -(-raster.width // kernels.tile_width), -(-raster.height // kernels.tile_height)
         )
         self._kept: Arguments | None = None
-        self.arguments = self.own(vars(canvas) | layers._asdict())
-        self.arguments |= {"count": span.stop - span.start, "channels": layers.colors.shape[1]}
+        self.arguments = self.own(vars(raster) | inputs._asdict())
+        self.arguments |= {"count": span.stop - span.start, "channels": inputs.colors.shape[1]}
 
     def own(self, values: Arguments) -> Arguments:
         """This image's share of each tensor."""
@@ -110,7 +121,7 @@ class _Frame:
         }
 
     def spare_planes(self) -> Arguments:
-        return _planes(self._canvas, 1, self.arguments["channels"])
+        return _planes(self._raster, 1, self.arguments["channels"])
 
     def draw(self, planes: Arguments) -> None:
         for part in self._draw(self._whole, planes):
@@ -175,24 +186,26 @@ class _Frame:
         return self._kernels(f"{self._family}_{kernel}", **arguments)
 
 
-def _frames(kernels: Kernels, layers: Layers, canvas: Canvas, rows: Rows) -> list[_Frame]:
-    return [_Frame(kernels, layers, canvas, image, span) for image, span in enumerate(rows.spans)]
+def _frames(
+    kernels: Kernels, inputs: RasterInputs, raster: RasterSettings, rows: Rows
+) -> list[_Frame]:
+    return [_Frame(kernels, inputs, raster, image, span) for image, span in enumerate(rows.spans)]
 
 
-def _planes(canvas: Canvas, images: int, channels: int) -> dict[str, Tensor]:
-    depths = [channels, 1, 1, 1] if canvas.footprint is Footprint.SURFEL else [channels, 1]
+def _planes(raster: RasterSettings, images: int, channels: int) -> dict[str, Tensor]:
+    depths = [channels, 1, 1, 1] if raster.footprint is Footprint.SURFEL else [channels, 1]
     return {
-        name: empty(images, canvas.height, canvas.width, depth)
+        name: empty(images, raster.height, raster.width, depth)
         for name, depth in zip(PLANES, depths, strict=False)
     }
 
 
-def _family(layers: Layers, canvas: Canvas) -> str:
+def _family(inputs: RasterInputs, raster: RasterSettings) -> str:
     """The footprint's name in `kernels/cpu/composite_*.cpp`."""
-    if canvas.footprint is Footprint.CONIC:
-        return "conic_absgrad" if canvas.absgrad else "conic"
-    if canvas.footprint is Footprint.SURFEL:
+    if raster.footprint is Footprint.CONIC:
+        return "conic_absgrad" if raster.absgrad else "conic"
+    if raster.footprint is Footprint.SURFEL:
         name = "surfel"
     else:
-        name = "fan" if layers.origins is None else "field"
-    return f"{name}_hit" if canvas.hit_depth else name
+        name = "fan" if inputs.origins is None else "field"
+    return f"{name}_hit" if raster.hit_depth else name

@@ -10,7 +10,7 @@ from numpy.typing import NDArray
 from torch import Tensor
 
 from splatwise.backends.rows import Rows
-from splatwise.buffers import empty
+from splatwise.core.buffers import empty
 
 
 class Kernels:

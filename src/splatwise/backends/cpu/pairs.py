@@ -5,7 +5,7 @@ from torch import Tensor
 
 from splatwise.backends.cpu.launch import Kernels
 from splatwise.backends.interface import TileGrid
-from splatwise.buffers import empty
+from splatwise.core.buffers import empty
 
 
 def list_pairs(

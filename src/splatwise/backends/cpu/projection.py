@@ -13,9 +13,9 @@ from splatwise.backends.interface import (
     Stage,
     as_gradients,
 )
-from splatwise.backends.optics import Optics
+from splatwise.backends.intrinsics import Intrinsics
 from splatwise.backends.rows import Rows
-from splatwise.buffers import empty
+from splatwise.core.buffers import empty
 
 
 def cull(kernels: Kernels, scene: Scene, settings: Projection) -> Tensor:
@@ -60,15 +60,15 @@ def localize(kernels: Kernels, scene: Scene, rows: Rows) -> Stage:
     return [frames], pullback
 
 
-def cast_rays(kernels: Kernels, optics: Optics) -> Tensor:
-    directions = empty(len(optics.Ks), optics.height, optics.width, 3)
-    kernels("cast_rays", **vars(optics), images=len(directions), directions=directions)
+def cast_rays(kernels: Kernels, intrinsics: Intrinsics) -> Tensor:
+    directions = empty(len(intrinsics.Ks), intrinsics.height, intrinsics.width, 3)
+    kernels("cast_rays", **vars(intrinsics), images=len(directions), directions=directions)
     return directions
 
 
 def _launch(scene: Scene, settings: Projection, rows: Rows) -> tuple[str, dict[str, object]]:
-    arguments = scene._asdict() | vars(settings) | vars(settings.optics) | row_arguments(rows)
+    arguments = scene._asdict() | vars(settings) | vars(settings.intrinsics) | row_arguments(rows)
     if settings.unscented:
-        timing = dict(zip(("time_x", "time_y", "time_0"), settings.optics.timing, strict=True))
+        timing = dict(zip(("time_x", "time_y", "time_0"), settings.intrinsics.timing, strict=True))
         return "project_unscented", arguments | settings.unscented._asdict() | timing
     return "project_surfels" if settings.surfels else "project_linearized", arguments

@@ -5,7 +5,7 @@ from torch import Tensor
 from splatwise.backends.cpu.launch import Kernels, gradient_buffers, row_arguments
 from splatwise.backends.interface import Gradients, Harmonics, Shading, Stage, as_gradients
 from splatwise.backends.rows import Rows
-from splatwise.buffers import empty
+from splatwise.core.buffers import empty
 
 
 def shade(kernels: Kernels, inputs: Harmonics, settings: Shading, rows: Rows) -> Stage:

@@ -5,26 +5,26 @@ import warnings
 import torch
 from torch import Tensor
 
-from splatwise.backends.cuda import patchwork, projection, shading, similarity, training
+from splatwise.backends.cuda import l1_ssim, projection, shading, splitting, training
 from splatwise.backends.cuda.compositing import MAX_CHANNELS, Reduction
 from splatwise.backends.cuda.launch import Launcher
 from splatwise.backends.interface import (
-    Canvas,
     Gradients,
     Harmonics,
-    Layers,
     Projection,
+    RasterInputs,
+    RasterSettings,
+    RenderView,
     Scene,
     Shading,
-    Shot,
     Stage,
     TileGrid,
 )
-from splatwise.backends.optics import Optics
+from splatwise.backends.intrinsics import Intrinsics
 from splatwise.backends.reference import ReferenceBackend, pairs
 from splatwise.backends.rows import Rows
 from splatwise.backends.state import State, Update
-from splatwise.errors import FallbackWarning
+from splatwise.core.errors import FallbackWarning
 
 
 class CudaBackend:
@@ -46,18 +46,18 @@ class CudaBackend:
     def localize(self, scene: Scene, rows: Rows) -> Stage:
         return projection.localize(self.launcher, scene, rows)
 
-    def cast_rays(self, optics: Optics) -> Tensor:
-        return projection.cast_rays(self.launcher, optics)
+    def cast_rays(self, intrinsics: Intrinsics) -> Tensor:
+        return projection.cast_rays(self.launcher, intrinsics)
 
     def shade(self, inputs: Harmonics, settings: Shading, rows: Rows) -> Stage:
         return shading.shade(self.launcher, inputs, settings, rows)
 
-    def composite(self, layers: Layers, canvas: Canvas, rows: Rows) -> Stage:
-        if layers.colors.shape[1] > MAX_CHANNELS:
+    def composite(self, inputs: RasterInputs, raster: RasterSettings, rows: Rows) -> Stage:
+        if inputs.colors.shape[1] > MAX_CHANNELS:
             reason = f"the cuda back end draws at most {MAX_CHANNELS} channels"
             warnings.warn(f"{reason}; using the slow reference", FallbackWarning, stacklevel=1)
-            return ReferenceBackend().composite(layers, canvas, rows)
-        frame = patchwork.drawn(self.launcher, layers, canvas, rows)
+            return ReferenceBackend().composite(inputs, raster, rows)
+        frame = splitting.drawn(self.launcher, inputs, raster, rows)
 
         def pullback(*d_planes: Tensor | None) -> Gradients:
             ordered = self.ordered or torch.are_deterministic_algorithms_enabled()
@@ -66,23 +66,33 @@ class CudaBackend:
         return frame.planes, pullback
 
     def trace(
-        self, layers: Layers, canvas: Canvas, rows: Rows, transmittances: Tensor
+        self, inputs: RasterInputs, raster: RasterSettings, rows: Rows, transmittances: Tensor
     ) -> tuple[Tensor, Tensor]:
-        return patchwork.drawn(self.launcher, layers, canvas, rows, transmittances).trace()
+        return splitting.drawn(self.launcher, inputs, raster, rows, transmittances).trace()
 
     def list_pairs(self, boxes: Tensor, keys: Tensor, grid: TileGrid) -> tuple[Tensor, Tensor]:
         return pairs.list_pairs(boxes, keys, grid)  # nearly all a sort, which is torch's anyway
 
-    def compare(self, image: Tensor, target: Tensor, l1_weight: float, ssim_weight: float) -> Stage:
-        return similarity.compare(self.launcher, image, target, l1_weight, ssim_weight)
+    def l1_ssim_loss(
+        self, image: Tensor, target: Tensor, l1_weight: float, ssim_weight: float
+    ) -> Stage:
+        return l1_ssim.l1_ssim_loss(self.launcher, image, target, l1_weight, ssim_weight)
 
     def adam(self, state: State, d_values: Tensor, d_sh: Tensor, update: Update) -> int:
         return training.adam(self.launcher, state, d_values, d_sh, update)
 
-    def expose(self, state: State, shot: Shot) -> tuple[Layers, Canvas, Rows]:
-        return training.expose(self.launcher, state, shot)
+    def preprocess(
+        self, state: State, view: RenderView
+    ) -> tuple[RasterInputs, RasterSettings, Rows]:
+        return training.preprocess(self.launcher, state, view)
 
-    def learn(
-        self, state: State, shot: Shot, rows: Rows, colors: Tensor, d: Gradients, update: Update
+    def backward_and_step(
+        self,
+        state: State,
+        view: RenderView,
+        rows: Rows,
+        colors: Tensor,
+        d: Gradients,
+        update: Update,
     ) -> int:
-        return training.learn(self.launcher, state, shot, colors, d, update)
+        return training.backward_and_step(self.launcher, state, view, colors, d, update)

@@ -12,7 +12,7 @@ import torch
 from torch import Tensor
 
 from splatwise.backends.cuda.launch import Arguments, Launcher, blocks_for, variant
-from splatwise.backends.interface import Canvas, Footprint, Layers
+from splatwise.backends.interface import Footprint, RasterInputs, RasterSettings
 from splatwise.backends.rows import Rows
 
 MAX_PAIRS = 2**28  # or 8 GB; a picture with more is drawn in parts
@@ -33,20 +33,25 @@ class Bins:
     """The records of all the images' splats, and their list for each tile in a window."""
 
     def __init__(
-        self, launch: Launcher, layers: Layers, canvas: Canvas, rows: Rows, window: range | None
+        self,
+        launch: Launcher,
+        inputs: RasterInputs,
+        raster: RasterSettings,
+        rows: Rows,
+        window: range | None,
     ) -> None:
         self._launch = launch
-        self.count, self.channels = layers.colors.shape
-        self.family = _family(layers, canvas)
-        self.footprint = variant(self.family, canvas.hit_depth and self.family != "Conic")
+        self.count, self.channels = inputs.colors.shape
+        self.family = _family(inputs, raster)
+        self.footprint = variant(self.family, raster.hit_depth and self.family != "Conic")
         self.held = self.channels if self.channels <= _MOST_HELD_CHANNELS else 0
-        self.across, self.down = -(-canvas.width // TILE), -(-canvas.height // TILE)
+        self.across, self.down = -(-raster.width // TILE), -(-raster.height // TILE)
         self.tiles = rows.images * self.across * self.down
         self._window = window or range(self.tiles)
 
-        self.records = self._pack(layers, canvas)
-        self.order = canvas.depths.argsort(stable=True)
-        self.slot_ends, slot_tiles, self.slot_rows = self._list(rows, _bound(canvas, rows))
+        self.records = self._pack(inputs, raster)
+        self.order = raster.depths.argsort(stable=True)
+        self.slot_ends, slot_tiles, self.slot_rows = self._list(rows, _bound(raster, rows))
         sorted_tiles, self.slots = slot_tiles.sort(stable=True)
         every_tile = torch.arange(self.tiles + 1, dtype=slot_tiles.dtype, device=launch.device)
         self.first_pair = torch.searchsorted(sorted_tiles, every_tile, out_int32=True)
@@ -56,19 +61,19 @@ class Bins:
         names = "across", "down", "records", "first_pair", "slots", "slot_rows"
         return {name: getattr(self, name) for name in names}
 
-    def _pack(self, layers: Layers, canvas: Canvas) -> Tensor:
+    def _pack(self, inputs: RasterInputs, raster: RasterSettings) -> Tensor:
         floats = _PACKED_FLOATS[self.family] + max(self.held, 1) + 3
         records = self._launch.empty(self.count, -(-floats // 4) * 4)
         self._launch(
             *("bin", variant("Pack", self.footprint, self.held), blocks_for(self.count)),
-            **dict(zip(Layers._fields[:4], layers, strict=False)),
+            **dict(zip(RasterInputs._fields[:4], inputs, strict=False)),
             count=self.count,
             channels=self.channels,
-            width=canvas.width,
-            height=canvas.height,
-            tile_size=canvas.tile_size,
-            radii=canvas.radii,
-            only_tiles=canvas.only_tiles,
+            width=raster.width,
+            height=raster.height,
+            tile_size=raster.tile_size,
+            radii=raster.radii,
+            only_tiles=raster.only_tiles,
             records=records,
         )
         return records
@@ -109,15 +114,15 @@ class Bins:
         return ends, *listed
 
 
-def _bound(canvas: Canvas, rows: Rows) -> int | None:
+def _bound(raster: RasterSettings, rows: Rows) -> int | None:
     """It holds only if the caller's tiles, to which boxes are widened, lie within ours."""
-    if rows.most_pairs is None or rows.most_pairs > _LARGEST_BOUND or TILE % canvas.tile_size:
+    if rows.most_pairs is None or rows.most_pairs > _LARGEST_BOUND or TILE % raster.tile_size:
         return None
     return rows.most_pairs
 
 
-def _family(layers: Layers, canvas: Canvas) -> str:
+def _family(inputs: RasterInputs, raster: RasterSettings) -> str:
     """The footprint's name in `kernels/cuda/footprints`."""
-    if canvas.footprint is Footprint.RAY:
-        return "Fan" if layers.origins is None else "Field"
-    return "Conic" if canvas.footprint is Footprint.CONIC else "Surfel"
+    if raster.footprint is Footprint.RAY:
+        return "Fan" if inputs.origins is None else "Field"
+    return "Conic" if raster.footprint is Footprint.CONIC else "Surfel"

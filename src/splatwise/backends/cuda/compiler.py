@@ -8,7 +8,7 @@ from typing import Any
 from cuda.bindings import nvrtc
 
 from splatwise.backends.cuda.sources import KERNELS, digest
-from splatwise.files import atomic_write
+from splatwise.core.files import atomic_write
 
 # Division and square roots are then good to two units in the last place, and need no subroutine.
 OPTIONS = (

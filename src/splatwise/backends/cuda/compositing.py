@@ -7,7 +7,14 @@ from torch import Tensor
 
 from splatwise.backends.cuda.binning import Bins
 from splatwise.backends.cuda.launch import WARPS, Arguments, Launcher, blocks_for, variant
-from splatwise.backends.interface import PLANES, Canvas, Footprint, Gradients, Layers, as_gradients
+from splatwise.backends.interface import (
+    PLANES,
+    Footprint,
+    Gradients,
+    RasterInputs,
+    RasterSettings,
+    as_gradients,
+)
 from splatwise.backends.rows import Rows
 
 MAX_CHANNELS = 1024  # the fixed-order mode's totals have to fit in shared memory
@@ -29,28 +36,28 @@ class Frame:
     def __init__(
         self,
         launch: Launcher,
-        layers: Layers,
-        canvas: Canvas,
+        inputs: RasterInputs,
+        raster: RasterSettings,
         rows: Rows,
         transmittances: Tensor | None = None,
         window: range | None = None,  # of tiles; the others get no splats
     ) -> None:
-        self._launch, self._layers, self._canvas = launch, layers, canvas
-        self._bins = bins = Bins(launch, layers, canvas, rows, window)
-        self._parameters = bins.channels, canvas.tile_size % _WARP_WIDTH != 0
-        size, surface = (rows.images, canvas.height, canvas.width), bins.family == "Surfel"
+        self._launch, self._inputs, self._raster = launch, inputs, raster
+        self._bins = bins = Bins(launch, inputs, raster, rows, window)
+        self._parameters = bins.channels, raster.tile_size % _WARP_WIDTH != 0
+        size, surface = (rows.images, raster.height, raster.width), bins.family == "Surfel"
 
         def integers(*shape: int) -> Tensor:
             return launch.empty(*shape, dtype=torch.int32)
 
         self._arguments: Arguments = bins.arguments() | {
-            "width": canvas.width,
-            "height": canvas.height,
-            **dict(zip(Layers._fields[3:], layers[3:], strict=True)),
+            "width": raster.width,
+            "height": raster.height,
+            **dict(zip(RasterInputs._fields[3:], inputs[3:], strict=True)),
             "contributors": integers(len(bins.slots) // 32 + bins.tiles, WARPS),
             "warp_ends": integers(bins.tiles, WARPS),
             "ends": integers(*size),
-            "lights": launch.empty(*size, 1),
+            "final_transmittances": launch.empty(*size, 1),
             "median_ends": integers(*size) if surface else None,
             "depth_sums": launch.empty(*size) if surface else None,
         }
@@ -60,37 +67,37 @@ class Frame:
         self._run("Blend", **planes, transmittances=transmittances)
 
     def backward(self, d_planes: Gradients, reduction: Reduction, ordered: bool) -> Gradients:
-        launch, layers, canvas, bins = self._launch, self._layers, self._canvas, self._bins
-        absgrad = bool(canvas.absgrad)
+        launch, inputs, raster, bins = self._launch, self._inputs, self._raster, self._bins
+        absgrad = bool(raster.absgrad)
         footprint = variant("Conic", absgrad) if bins.family == "Conic" else bins.footprint
-        values = _footprint_sums(canvas) + bins.channels
+        values = _footprint_sums(raster) + bins.channels
         sums = launch.zeros(len(bins.slots) if ordered else bins.count, values)
-        d_rays = launch.gradient_buffers(layers[5:])
+        d_rays = launch.gradient_buffers(inputs[5:])
         kernel = variant(
             "BlendBackward", footprint, *self._parameters, f"Reduction::{reduction.value}", ordered
         )
         gradients = as_gradients(PLANES[: len(d_planes)], d_planes)
-        gradients |= as_gradients(Layers._fields[5:], d_rays)
+        gradients |= as_gradients(RasterInputs._fields[5:], d_rays)
         launch("blend_backward", kernel, bins.tiles, **self._arguments, **gradients, sums=sums)
         if ordered:
             sums = self._add_slots(sums)
 
-        d_splats: list[Tensor | None] = [launch.empty(*x.shape) for x in layers[:4]]
-        if canvas.footprint is Footprint.RAY:
+        d_splats: list[Tensor | None] = [launch.empty(*x.shape) for x in inputs[:4]]
+        if raster.footprint is Footprint.RAY:
             d_splats[0] = None  # means2d only places the boxes
-        magnitudes = launch.empty(bins.count, 2) if canvas.absgrad else None
+        absgrads = launch.empty(bins.count, 2) if raster.absgrad else None
         launch(
             *("bin", variant("Collect", footprint, bins.held), blocks_for(bins.count)),
-            **as_gradients(Layers._fields[:4], d_splats),
+            **as_gradients(RasterInputs._fields[:4], d_splats),
             count=bins.count,
             channels=bins.channels,
             records=bins.records,
-            shapes=layers.shapes,
-            opacities=layers.opacities,
+            shapes=inputs.shapes,
+            opacities=inputs.opacities,
             sums=sums,
-            magnitudes=magnitudes,
+            absgrads=absgrads,
         )
-        return *d_splats, self._background_gradient(d_planes[0]), *d_rays, magnitudes
+        return *d_splats, self._background_gradient(d_planes[0]), *d_rays, absgrads
 
     def trace(self) -> tuple[Tensor, Tensor]:
         counts = self._launch.zeros(self._arguments["ends"].numel(), dtype=torch.int64)
@@ -119,16 +126,16 @@ class Frame:
         return sums
 
     def _background_gradient(self, d_image: Tensor | None) -> Tensor | None:
-        backgrounds = self._layers.backgrounds
+        backgrounds = self._inputs.backgrounds
         if backgrounds is None or not backgrounds.requires_grad:
             return None
         if d_image is None:
             return torch.zeros_like(backgrounds)
-        return (d_image * self._arguments["lights"]).sum((1, 2))  # type: ignore[no-any-return]
+        return (d_image * self._arguments["final_transmittances"]).sum((1, 2))  # type: ignore[no-any-return]
 
 
-def _footprint_sums(canvas: Canvas) -> int:
+def _footprint_sums(raster: RasterSettings) -> int:
     """Its `kSums`."""
-    if canvas.footprint is Footprint.CONIC:
-        return 8 if canvas.absgrad else 6
-    return 10 if canvas.footprint is Footprint.RAY else 14 + canvas.hit_depth
+    if raster.footprint is Footprint.CONIC:
+        return 8 if raster.absgrad else 6
+    return 10 if raster.footprint is Footprint.RAY else 14 + raster.hit_depth

@@ -21,7 +21,7 @@ from splatwise.backends.interface import (
     Stage,
     as_gradients,
 )
-from splatwise.backends.optics import LensKind, Optics
+from splatwise.backends.intrinsics import Intrinsics, LensKind
 from splatwise.backends.rows import Rows
 
 
@@ -65,17 +65,17 @@ def localize(launch: Launcher, scene: Scene, rows: Rows) -> Stage:
     return [frames], pullback
 
 
-def cast_rays(launch: Launcher, optics: Optics) -> Tensor:
-    directions = launch.empty(len(optics.Ks), optics.height, optics.width, 3)
+def cast_rays(launch: Launcher, intrinsics: Intrinsics) -> Tensor:
+    directions = launch.empty(len(intrinsics.Ks), intrinsics.height, intrinsics.width, 3)
     pixels = directions.numel() // 3
-    arguments = lens_arguments(optics) | {"pixels": pixels, "directions": directions}
+    arguments = lens_arguments(intrinsics) | {"pixels": pixels, "directions": directions}
     launch("localize", "CastRays", blocks_for(pixels), **arguments)
     return directions
 
 
-def lens_arguments(optics: Optics) -> Arguments:
+def lens_arguments(intrinsics: Intrinsics) -> Arguments:
     names = "lens", "width", "height", "Ks", "lens_parameters"
-    return {name: getattr(optics, name) for name in names}
+    return {name: getattr(intrinsics, name) for name in names}
 
 
 def culling_arguments(settings: Projection) -> Arguments:
@@ -85,15 +85,15 @@ def culling_arguments(settings: Projection) -> Arguments:
 
 def _method(settings: Projection, direction: str = "") -> tuple[str, str, Arguments]:
     """The header, the kernel, and the arguments that both directions take."""
-    arguments = lens_arguments(settings.optics)
+    arguments = lens_arguments(settings.intrinsics)
     if settings.surfels:
         return "project_surfels", f"ProjectSurfels{direction}", arguments
     arguments["eps2d"] = float(settings.eps2d)
-    method = variant("Linearizing", settings.optics.lens is LensKind.PINHOLE)
+    method = variant("Linearizing", settings.intrinsics.lens is LensKind.PINHOLE)
     if settings.unscented:
         method = "Sampling"
         arguments |= settings.unscented._asdict()
-        arguments |= zip(("time_x", "time_y", "time_0"), settings.optics.timing, strict=True)
+        arguments |= zip(("time_x", "time_y", "time_0"), settings.intrinsics.timing, strict=True)
     return "project_gaussians", variant(f"Project{direction}", method), arguments
 
 

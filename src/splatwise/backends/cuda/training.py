@@ -7,29 +7,39 @@ from torch import Tensor
 
 from splatwise.backends.cuda.launch import Arguments, Launcher, blocks_for, variant
 from splatwise.backends.cuda.projection import culling_arguments, lens_arguments
-from splatwise.backends.interface import Canvas, Gradients, Layers, Shot, as_gradients
+from splatwise.backends.interface import (
+    Gradients,
+    RasterInputs,
+    RasterSettings,
+    RenderView,
+    as_gradients,
+)
 from splatwise.backends.rows import Rows
 from splatwise.backends.state import State, Update
 
 
-def expose(launch: Launcher, state: State, shot: Shot) -> tuple[Layers, Canvas, Rows]:
-    N, optics, empty = len(state.values), shot.projection.optics, launch.empty
-    layers = Layers(empty(N, 2), empty(N, 3), empty(N), empty(N, 3))
+def preprocess(
+    launch: Launcher, state: State, view: RenderView
+) -> tuple[RasterInputs, RasterSettings, Rows]:
+    N, intrinsics, empty = len(state.values), view.projection.intrinsics, launch.empty
+    inputs = RasterInputs(empty(N, 2), empty(N, 3), empty(N), empty(N, 3))
     radii, depths = empty(N, 2, dtype=torch.int32), empty(N)
-    arguments = _shot_arguments(launch, state, shot) | culling_arguments(shot.projection)
-    arguments |= zip(Layers._fields[:4], layers, strict=False)
-    kernel = variant("Expose", shot.degree)
+    arguments = _view_arguments(launch, state, view) | culling_arguments(view.projection)
+    arguments |= zip(RasterInputs._fields[:4], inputs, strict=False)
+    kernel = variant("Preprocess", view.degree)
     launch("train", kernel, blocks_for(N), **arguments, radii=radii, depths=depths)
-    canvas = Canvas(optics.width, optics.height, 16, depths, radii, absgrad=shot.absgrad)
-    return layers, canvas, Rows.dense(1, 1, N, launch.device)
+    raster = RasterSettings(
+        intrinsics.width, intrinsics.height, 16, depths, radii, absgrad=view.absgrad
+    )
+    return inputs, raster, Rows.dense(1, 1, N, launch.device)
 
 
-def learn(
-    launch: Launcher, state: State, shot: Shot, colors: Tensor, d: Gradients, update: Update
+def backward_and_step(
+    launch: Launcher, state: State, view: RenderView, colors: Tensor, d: Gradients, update: Update
 ) -> int:
-    arguments = _shot_arguments(launch, state, shot) | as_gradients(Layers._fields[:4], d[:4])
-    arguments |= {"colors": colors, "magnitudes": d[-1], "tallies": state.tallies}
-    return _step(launch, "train", variant("Learn", shot.degree), state, update, arguments)
+    arguments = _view_arguments(launch, state, view) | as_gradients(RasterInputs._fields[:4], d[:4])
+    arguments |= {"colors": colors, "absgrads": d[-1], "statistics": state.statistics}
+    return _step(launch, "train", variant("BackwardAndStep", view.degree), state, update, arguments)
 
 
 def adam(launch: Launcher, state: State, d_values: Tensor, d_sh: Tensor, update: Update) -> int:
@@ -70,14 +80,14 @@ def _model(state: State) -> Arguments:
     return sizes | {"values": state.values, "sh": state.sh}
 
 
-def _shot_arguments(launch: Launcher, state: State, shot: Shot) -> Arguments:
-    if (shot.degree + 1) ** 2 - 1 > state.sh.shape[2]:
+def _view_arguments(launch: Launcher, state: State, view: RenderView) -> Arguments:
+    if (view.degree + 1) ** 2 - 1 > state.sh.shape[2]:
         raise ValueError("the model lacks that SH degree")
-    settings = shot.projection
-    camera = {"viewmat": shot.viewmat, "eye": shot.eye, "Ks": settings.optics.Ks}
+    settings = view.projection
+    camera = {"viewmat": view.viewmat, "eye": view.eye, "Ks": settings.intrinsics.Ks}
     return (
         _model(state)
-        | lens_arguments(settings.optics)
+        | lens_arguments(settings.intrinsics)
         | {name: launch.upload(x) for name, x in camera.items()}
         | {"eps2d": float(settings.eps2d), "antialiased": settings.antialiased}
     )

@@ -6,25 +6,25 @@ import torch
 from torch import Tensor
 
 from splatwise.backends.interface import (
-    Canvas,
     Gradients,
     Harmonics,
-    Layers,
     Projection,
+    RasterInputs,
+    RasterSettings,
     Scene,
     Shading,
     Stage,
     TileGrid,
 )
-from splatwise.backends.optics import Optics
+from splatwise.backends.intrinsics import Intrinsics
 from splatwise.backends.reference import (
     adam,
     compositing,
     harmonics,
+    l1_ssim,
     lenses,
     pairs,
     projection,
-    similarity,
 )
 from splatwise.backends.rows import Rows
 from splatwise.backends.state import State, Update
@@ -43,37 +43,40 @@ class ReferenceBackend:
     def localize(self, scene: Scene, rows: Rows) -> Stage:
         return _traced(lambda *inputs: [projection.localize(Scene(*inputs), rows)], scene)
 
-    def cast_rays(self, optics: Optics) -> Tensor:
-        return lenses.cast_rays(optics)
+    def cast_rays(self, intrinsics: Intrinsics) -> Tensor:
+        return lenses.cast_rays(intrinsics)
 
     def shade(self, inputs: Harmonics, settings: Shading, rows: Rows) -> Stage:
         return _traced(lambda *x: [harmonics.shade(Harmonics(*x), settings, rows)], inputs)
 
-    def composite(self, layers: Layers, canvas: Canvas, rows: Rows) -> Stage:
-        magnitudes = torch.zeros_like(layers.means2d) if canvas.absgrad else None
+    def composite(self, inputs: RasterInputs, raster: RasterSettings, rows: Rows) -> Stage:
+        absgrads = torch.zeros_like(inputs.means2d) if raster.absgrad else None
         results, pullback = _traced(
-            lambda *inputs: compositing.composite(Layers(*inputs), canvas, rows, magnitudes), layers
+            lambda *inputs: compositing.composite(RasterInputs(*inputs), raster, rows, absgrads),
+            inputs,
         )
 
         def pullback_with_absgrad(*gradients: Tensor | None) -> Gradients:
-            if magnitudes is None:
+            if absgrads is None:
                 return *pullback(*gradients), None
-            magnitudes.zero_()
-            return *pullback(*gradients), magnitudes.clone()
+            absgrads.zero_()
+            return *pullback(*gradients), absgrads.clone()
 
         return results, pullback_with_absgrad
 
     def trace(
-        self, layers: Layers, canvas: Canvas, rows: Rows, transmittances: Tensor
+        self, inputs: RasterInputs, raster: RasterSettings, rows: Rows, transmittances: Tensor
     ) -> tuple[Tensor, Tensor]:
-        return compositing.trace(layers, canvas, rows, transmittances)
+        return compositing.trace(inputs, raster, rows, transmittances)
 
     def list_pairs(self, boxes: Tensor, keys: Tensor, grid: TileGrid) -> tuple[Tensor, Tensor]:
         return pairs.list_pairs(boxes, keys, grid)
 
-    def compare(self, image: Tensor, target: Tensor, l1_weight: float, ssim_weight: float) -> Stage:
+    def l1_ssim_loss(
+        self, image: Tensor, target: Tensor, l1_weight: float, ssim_weight: float
+    ) -> Stage:
         def score(x: Tensor, y: Tensor) -> list[Tensor]:
-            return [l1_weight * (x - y).abs().mean() + ssim_weight * similarity.ssim(x, y)]
+            return [l1_weight * (x - y).abs().mean() + ssim_weight * l1_ssim.ssim(x, y)]
 
         return _traced(score, (image, target))
 

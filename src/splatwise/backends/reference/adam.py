@@ -3,9 +3,9 @@
 import torch
 from torch import Tensor
 
-from splatwise.activations import sigmoid
 from splatwise.backends.state import COLUMNS, Skipped, State, Update
-from splatwise.rules import MAX_DEFERRED_STEPS
+from splatwise.core.activations import sigmoid
+from splatwise.core.rules import MAX_DEFERRED_STEPS
 
 
 @torch.no_grad()

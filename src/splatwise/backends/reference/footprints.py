@@ -3,7 +3,7 @@
 import torch
 from torch import Tensor
 
-from splatwise.rules import SURFEL_FILTER
+from splatwise.core.rules import SURFEL_FILTER
 
 
 def conic_falloff(offsets: Tensor, conics: Tensor) -> Tensor:

@@ -5,20 +5,20 @@ from collections.abc import Callable
 import torch
 from torch import Tensor
 
-from splatwise.backends.optics import AngularLens, LensKind, OpenCvLens, Optics
-from splatwise.rules import AXIS_SOFTENING, FRUSTUM_MARGIN
+from splatwise.backends.intrinsics import AngularLens, Intrinsics, LensKind, OpenCvLens
+from splatwise.core.rules import AXIS_SOFTENING, FRUSTUM_MARGIN
 
 
 class Lens:
     """The lenses of the images `image_ids`, whose shape broadcasts against that of the points."""
 
-    def __init__(self, optics: Optics, image_ids: Tensor) -> None:
-        Ks = optics.Ks[image_ids]
-        self.kind = optics.lens
+    def __init__(self, intrinsics: Intrinsics, image_ids: Tensor) -> None:
+        Ks = intrinsics.Ks[image_ids]
+        self.kind = intrinsics.lens
         self.focal, self.centre = Ks[..., [0, 1], [0, 1]], Ks[..., :2, 2]
-        self.size = Ks.new_tensor([optics.width, optics.height])
-        if optics.lens_parameters is not None:
-            table = optics.lens_parameters[image_ids]
+        self.size = Ks.new_tensor([intrinsics.width, intrinsics.height])
+        if intrinsics.lens_parameters is not None:
+            table = intrinsics.lens_parameters[image_ids]
             self.opencv, self.angular = OpenCvLens.of(table), AngularLens.of(table)
 
     def project(self, points: Tensor) -> Tensor:
@@ -114,9 +114,11 @@ class Lens:
         return torch.cat([sideways, theta.cos()], -1).where(found, 0)
 
 
-def cast_rays(optics: Optics) -> Tensor:
-    lens = Lens(optics, torch.arange(len(optics.Ks), device=optics.Ks.device)[:, None, None])
-    return lens.rays(optics.pixel_centres())
+def cast_rays(intrinsics: Intrinsics) -> Tensor:
+    lens = Lens(
+        intrinsics, torch.arange(len(intrinsics.Ks), device=intrinsics.Ks.device)[:, None, None]
+    )
+    return lens.rays(intrinsics.pixel_centres())
 
 
 def _slopes(points: Tensor) -> Tensor:

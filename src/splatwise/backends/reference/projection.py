@@ -6,11 +6,11 @@ import torch
 from torch import Tensor
 
 from splatwise.backends.interface import Projected, ProjectedSurfels, Projection, Scene
-from splatwise.backends.optics import SigmaPoints
+from splatwise.backends.intrinsics import SigmaPoints
 from splatwise.backends.reference.lenses import Lens
 from splatwise.backends.rows import Rows
-from splatwise.geometry import quat_to_rotmat, rotate, symmetric
-from splatwise.rules import (
+from splatwise.core.geometry import quat_to_rotmat, rotate, symmetric
+from splatwise.core.rules import (
     MAX_RADIUS,
     MAX_SIGMAS,
     MIN_ALPHA,
@@ -103,7 +103,7 @@ def _project(pairs: _Pairs, settings: Projection) -> Sequence[Tensor]:
 
 
 def _linearized(pairs: _Pairs, settings: Projection) -> tuple[Tensor, Tensor, Tensor, Tensor]:
-    lens = Lens(settings.optics, pairs.image_ids)
+    lens = Lens(settings.intrinsics, pairs.image_ids)
     to_screen = lens.jacobian(pairs.points) @ pairs.rotations
     if pairs.covars is None:
         axes = to_screen @ (pairs.orientations * pairs.scales[:, None])
@@ -116,7 +116,7 @@ def _linearized(pairs: _Pairs, settings: Projection) -> tuple[Tensor, Tensor, Te
 def _unscented(
     pairs: _Pairs, settings: Projection, sigma: SigmaPoints
 ) -> tuple[Tensor, Tensor, Tensor, Tensor]:
-    lens = Lens(settings.optics, pairs.image_ids[:, None])
+    lens = Lens(settings.intrinsics, pairs.image_ids[:, None])
     steps = sigma.spread * (pairs.rotations @ pairs.orientations * pairs.scales[:, None]).mT
     steps = torch.cat([torch.zeros_like(steps[:, :1]), steps, -steps], 1)
     turned = (pairs.rotations @ pairs.means[..., None]).mT + steps  # [M, 7, 3]
@@ -129,7 +129,7 @@ def _unscented(
         for iteration in range(SHUTTER_ITERATIONS + 1):
             points = rotate(time * spin, turned) + pairs.translations[:, None] + time * drift
             depths = depths if iteration else points[:, 0, 2]
-            time = settings.optics.time_at(lens.project(points))
+            time = settings.intrinsics.time_at(lens.project(points))
             time = time.clamp(-SHUTTER_OVERRUN, 1 + SHUTTER_OVERRUN)
 
     pixels, margin = lens.project(points), sigma.margin * lens.size
@@ -145,7 +145,7 @@ def _unscented(
 
 
 def _surfels(pairs: _Pairs, settings: Projection) -> ProjectedSurfels:
-    lens = Lens(settings.optics, pairs.image_ids)
+    lens = Lens(settings.intrinsics, pairs.image_ids)
     axes = pairs.rotations @ pairs.orientations
     disc = torch.cat([axes[..., :2] * pairs.scales[:, None, :2], pairs.points[..., None]], -1)
     z = disc[:, 2:]
@@ -171,7 +171,7 @@ def _radii(
 ) -> Tensor:
     """Whole pixels; zero for the rows that are culled."""
     radii = extents.ceil().clamp(max=MAX_RADIUS)
-    size = radii.new_tensor([settings.optics.width, settings.optics.height])
+    size = radii.new_tensor([settings.intrinsics.width, settings.intrinsics.height])
     drawn = drawn & (depths >= settings.near_plane) & (depths <= settings.far_plane)
     drawn &= depths.isfinite() & (radii > settings.radius_clip).any(-1)
     drawn &= ((radii > 0) & (means2d + radii > 0) & (means2d - radii < size)).all(-1)

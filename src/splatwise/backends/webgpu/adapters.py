@@ -5,8 +5,8 @@ from contextlib import suppress
 from dataclasses import dataclass, field
 from typing import Any
 
-from splatwise import extras
-from splatwise.errors import InputError
+from splatwise.core import extras
+from splatwise.core.errors import InputError
 
 # Both best first. OpenGL is left out: it lacks parts of WebGPU, and any GPU has one of these.
 _APIS = ("Metal", "Vulkan", "D3D12")

@@ -6,10 +6,10 @@ import torch
 from torch import Tensor
 
 from splatwise.backends.interface import (
-    Canvas,
     Harmonics,
-    Layers,
     Projection,
+    RasterInputs,
+    RasterSettings,
     Scene,
     Shading,
     Stage,
@@ -18,7 +18,7 @@ from splatwise.backends.interface import (
 from splatwise.backends.reference import pairs
 from splatwise.backends.rows import Rows
 from splatwise.backends.state import State, Update
-from splatwise.backends.webgpu import compositing, projection, shading, similarity, training
+from splatwise.backends.webgpu import compositing, l1_ssim, projection, shading, training
 from splatwise.backends.webgpu.device import Device
 from splatwise.backends.webgpu.state import adam
 
@@ -30,7 +30,7 @@ class WebGpuBackend:
 
     def __init__(self, device: Device) -> None:
         self.name = f"webgpu:{device.adapter.index}"
-        self.device, self._album = device, training.Album(device)
+        self.device, self._images = device, training.ImageCache(device)
 
     def cull(self, scene: Scene, settings: Projection) -> Tensor:
         rows = scene.dense_rows()
@@ -43,14 +43,16 @@ class WebGpuBackend:
     def shade(self, inputs: Harmonics, settings: Shading, rows: Rows) -> Stage:
         return shading.shade(self.device, inputs, settings, rows)
 
-    def composite(self, layers: Layers, canvas: Canvas, rows: Rows) -> Stage:
-        return compositing.composite(self.device, layers, canvas, rows)
+    def composite(self, inputs: RasterInputs, raster: RasterSettings, rows: Rows) -> Stage:
+        return compositing.composite(self.device, inputs, raster, rows)
 
     def list_pairs(self, boxes: Tensor, keys: Tensor, grid: TileGrid) -> tuple[Tensor, Tensor]:
         return pairs.list_pairs(boxes, keys, grid)  # these keys have 64 bits, which WGSL lacks
 
-    def compare(self, image: Tensor, target: Tensor, l1_weight: float, ssim_weight: float) -> Stage:
-        return similarity.compare(self.device, image, target, l1_weight, ssim_weight)
+    def l1_ssim_loss(
+        self, image: Tensor, target: Tensor, l1_weight: float, ssim_weight: float
+    ) -> Stage:
+        return l1_ssim.l1_ssim_loss(self.device, image, target, l1_weight, ssim_weight)
 
     def adam(self, state: State, d_values: Tensor, d_sh: Tensor, update: Update) -> int:
         return adam(self.device, state, d_values, d_sh, update)
@@ -59,7 +61,7 @@ class WebGpuBackend:
         return training.fits(self.device, gaussians, pixels)
 
     def hold(self, state: State) -> training.DeviceStepper:
-        return training.DeviceStepper(self.device, state, self._album)
+        return training.DeviceStepper(self.device, state, self._images)
 
     def _lacking(self, *_: object, **__: object) -> NoReturn:
         raise NotImplementedError("the call did not tell `backend_for` what it needs")

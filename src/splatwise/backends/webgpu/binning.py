@@ -19,7 +19,7 @@ MAX_PAIRS = 1 << 24
 _BIN, _DELIMIT = (kernel("bin.wgsl", x, LANES=LANES, TILE=TILE) for x in ("bin", "delimit"))
 
 
-class Deck(NamedTuple):
+class SplatChunk(NamedTuple):
     """As many rows as fit in a buffer, ready to be drawn."""
 
     splats: Buffer
@@ -48,10 +48,10 @@ class Window(NamedTuple):
         return {"origin": (self.left, self.top), "size": (self.width, self.height)}
 
 
-class Cut(NamedTuple):
+class DepthRange(NamedTuple):
     """Consecutive splats of one deck, in order of depth."""
 
-    deck: int
+    chunk: int
     first: int
     size: int
 
@@ -59,17 +59,24 @@ class Cut(NamedTuple):
 class Slab(NamedTuple):
     """The lists of a cut's splats."""
 
-    cut: Cut
+    depth_range: DepthRange
     total: int  # pairs
     first_slots: Buffer  # by rank
     pairs: Buffer
     spans: Buffer  # by tile
 
 
-def slabs(device: Device, decks: Sequence[Deck], window: Window, cut: Cut) -> Iterator[Slab]:
+def slabs(
+    device: Device, chunks: Sequence[SplatChunk], window: Window, depth_range: DepthRange
+) -> Iterator[Slab]:
     """A cut's slabs from the front: itself, or those of its halves if it has too many pairs."""
-    deck, groups = decks[cut.deck], groups_for(cut.size)
-    given = {"first": cut.first, "count": cut.size, "splats": deck.splats, "order": deck.order}
+    chunk, groups = chunks[depth_range.chunk], groups_for(depth_range.size)
+    given = {
+        "first": depth_range.first,
+        "count": depth_range.size,
+        "splats": chunk.splats,
+        "order": chunk.order,
+    }
 
     def run(listing: bool, **buffers: Buffer) -> None:
         # Counting and listing are one pipeline, so each is given stand-ins for the other's buffers.
@@ -77,14 +84,19 @@ def slabs(device: Device, decks: Sequence[Deck], window: Window, cut: Cut) -> It
         buffers = {name: buffers[name] if name in buffers else device.empty(0) for name in names}
         device.run(_BIN, groups, **window.arguments, **given, **buffers, listing=listing)
 
-    counts = device.empty(cut.size)
+    counts = device.empty(depth_range.size)
     run(False, counts=counts)
     first_slots = prefix_sum(device, counts)
     total = int(device.download(first_slots[-1:], np.uint32)[0])
-    if total > min(MAX_PAIRS, device.limits.words // SLOT_WORDS) and cut.size > 1:
-        half = cut.size // 2
-        yield from slabs(device, decks, window, cut._replace(size=half))
-        yield from slabs(device, decks, window, Cut(cut.deck, cut.first + half, cut.size - half))
+    if total > min(MAX_PAIRS, device.limits.words // SLOT_WORDS) and depth_range.size > 1:
+        half = depth_range.size // 2
+        yield from slabs(device, chunks, window, depth_range._replace(size=half))
+        yield from slabs(
+            device,
+            chunks,
+            window,
+            DepthRange(depth_range.chunk, depth_range.first + half, depth_range.size - half),
+        )
         return
 
     slot_tiles, slot_rows = device.empty(total), device.empty(total)
@@ -93,4 +105,4 @@ def slabs(device: Device, decks: Sequence[Deck], window: Window, cut: Cut) -> It
     pairs, spans = device.empty(2 * total), device.zeros(2 * window.tiles)
     lists = {"sorted_tiles": tiles, "sorted_slots": slots, "pairs": pairs, "spans": spans}
     device.run(_DELIMIT, groups_for(total), count=total, slot_rows=slot_rows, **lists)
-    yield Slab(cut, total, first_slots, pairs, spans)
+    yield Slab(depth_range, total, first_slots, pairs, spans)

@@ -3,9 +3,9 @@
 import torch
 from torch import Tensor
 
-from splatwise.backends.interface import Canvas, Gradients, Layers, Stage
+from splatwise.backends.interface import Gradients, RasterInputs, RasterSettings, Stage
 from splatwise.backends.rows import Rows
-from splatwise.backends.webgpu.binning import SPLAT_WORDS, TILE, Deck, Window
+from splatwise.backends.webgpu.binning import SPLAT_WORDS, TILE, SplatChunk, Window
 from splatwise.backends.webgpu.device import Device
 from splatwise.backends.webgpu.frame import SHAPE_WORDS, Frame
 from splatwise.backends.webgpu.shaders import LANES, groups_for, kernel
@@ -15,91 +15,101 @@ from splatwise.backends.webgpu.tensors import column_sums, columns, download, sp
 _PACK = kernel("pack.wgsl", "pack", LANES=LANES)
 
 
-def composite(device: Device, layers: Layers, canvas: Canvas, rows: Rows) -> Stage:
-    channels, size = layers.colors.shape[1], (rows.images, canvas.height, canvas.width)
-    empty, zeros = layers.colors.new_empty, layers.colors.new_zeros
-    images, lights = empty(*size, channels), empty(*size, 1)
-    backgrounds = layers.backgrounds
+def composite(device: Device, inputs: RasterInputs, raster: RasterSettings, rows: Rows) -> Stage:
+    channels, size = inputs.colors.shape[1], (rows.images, raster.height, raster.width)
+    empty, zeros = inputs.colors.new_empty, inputs.colors.new_zeros
+    images, final_transmittances = empty(*size, channels), empty(*size, 1)
+    backgrounds = inputs.backgrounds
     backgrounds = zeros(rows.images, channels) if backgrounds is None else backgrounds
     drawn = []
     for index, span in enumerate(rows.spans):
-        dealt = _dealt(device, canvas, span, channels)
-        decks = [pack(device, layers, canvas, chosen) for chosen in dealt]
+        dealt = _dealt(device, raster, span, channels)
+        chunks = [pack(device, inputs, raster, chosen) for chosen in dealt]
         behind = backgrounds[index].tolist()
-        frames = [Frame(device, decks, x, behind) for x in _windows(device, canvas, channels)]
+        frames = [Frame(device, chunks, x, behind) for x in _windows(device, raster, channels)]
         for frame in frames:
-            for planes, buffer in ((images, frame.draw()), (lights, frame.lights)):
+            for planes, buffer in (
+                (images, frame.draw()),
+                (final_transmittances, frame.final_transmittances),
+            ):
                 part = _under(frame.window, planes[index])
                 part.copy_(download(device, buffer, *part.shape))
-        drawn.append((dealt, decks, frames))
-    lights.abs_()
+        drawn.append((dealt, chunks, frames))
+    final_transmittances.abs_()
 
     def pullback(d_images: Tensor | None, d_alphas: Tensor | None) -> Gradients:
         d_images = zeros(*size, channels) if d_images is None else d_images
-        d_lights = zeros(*size, 1) if d_alphas is None else -d_alphas
+        d_transmittances = zeros(*size, 1) if d_alphas is None else -d_alphas
         d_backgrounds = None
-        if layers.backgrounds is not None:
-            d_lights += (d_images * backgrounds[:, None, None]).sum(-1, keepdim=True)
-            if layers.backgrounds.requires_grad:
-                d_backgrounds = column_sums((d_images * lights).flatten(1, 2).transpose(0, 1))
+        if inputs.backgrounds is not None:
+            d_transmittances += (d_images * backgrounds[:, None, None]).sum(-1, keepdim=True)
+            if inputs.backgrounds.requires_grad:
+                d_backgrounds = column_sums(
+                    (d_images * final_transmittances).flatten(1, 2).transpose(0, 1)
+                )
 
         width = SHAPE_WORDS + channels
         table = empty(len(rows), width)
-        for index, (dealt, decks, frames) in enumerate(drawn):
-            sums = [device.zeros(len(deck.order) * width) for deck in decks]
+        for index, (dealt, chunks, frames) in enumerate(drawn):
+            sums = [device.zeros(len(chunk.order) * width) for chunk in chunks]
             for frame in frames:
-                d = [upload(device, _under(frame.window, x[index])) for x in (d_images, d_lights)]
-                frame.backward(d[0], d[1], canvas.absgrad, sums)
+                d = [
+                    upload(device, _under(frame.window, x[index]))
+                    for x in (d_images, d_transmittances)
+                ]
+                frame.backward(d[0], d[1], raster.absgrad, sums)
             for chosen, buffer in zip(dealt, sums, strict=True):
                 table[chosen] = download(device, buffer, len(buffer) // width, width)
-        d_means2d, d_conics, d_opacities, magnitudes, d_colors = columns(
-            table, 2, 3, 1, 2, channels
-        )
-        d_layers = d_means2d, d_conics, d_opacities[:, 0], d_colors, d_backgrounds, None, None
-        return *d_layers, magnitudes if canvas.absgrad else None
+        d_means2d, d_conics, d_opacities, absgrads, d_colors = columns(table, 2, 3, 1, 2, channels)
+        d_inputs = d_means2d, d_conics, d_opacities[:, 0], d_colors, d_backgrounds, None, None
+        return *d_inputs, absgrads if raster.absgrad else None
 
-    return [images, 1 - lights], pullback
+    return [images, 1 - final_transmittances], pullback
 
 
-def pack(device: Device, layers: Layers, canvas: Canvas, chosen: slice | Tensor) -> Deck:
-    fields = layers.means2d, layers.opacities, canvas.depths, layers.shapes
+def pack(
+    device: Device, inputs: RasterInputs, raster: RasterSettings, chosen: slice | Tensor
+) -> SplatChunk:
+    fields = inputs.means2d, inputs.opacities, raster.depths, inputs.shapes
     table = torch.column_stack([x[chosen] for x in fields])
-    bounds = canvas.only_tiles if canvas.radii is None else canvas.radii
+    bounds = raster.only_tiles if raster.radii is None else raster.radii
     assert bounds is not None
-    count, colors = len(table), upload(device, layers.colors[chosen])
+    count, colors = len(table), upload(device, inputs.colors[chosen])
     splats, keys = device.empty(count * SPLAT_WORDS), device.empty(count)
     device.run(
         _PACK,
         groups_for(count),
-        size=(canvas.width, canvas.height),
+        size=(raster.width, raster.height),
         count=count,
-        channels=layers.colors.shape[1],
-        tile_size=canvas.tile_size,
-        confined=canvas.radii is None,
+        channels=inputs.colors.shape[1],
+        tile_size=raster.tile_size,
+        confined=raster.radii is None,
         rows=upload(device, torch.nn.functional.pad(table, (0, 1))),
         bounds=upload(device, bounds[chosen]),
         colors=colors,
         splats=splats,
         keys=keys,
     )
-    return Deck(splats, colors, sort(device, keys)[1])
+    return SplatChunk(splats, colors, sort(device, keys)[1])
 
 
-def _dealt(device: Device, canvas: Canvas, span: slice, channels: int) -> list[slice | Tensor]:
+def _dealt(
+    device: Device, raster: RasterSettings, span: slice, channels: int
+) -> list[slice | Tensor]:
     """An image's rows as decks. More rows than fit in one are sorted here, and cut by depth."""
     most = max(device.limits.words // (SHAPE_WORDS + channels), 1)
     if span.stop - span.start <= most:
         return [span]
-    return [*(span.start + canvas.depths[span].argsort(stable=True)).split(most)]
+    return [*(span.start + raster.depths[span].argsort(stable=True)).split(most)]
 
 
-def _windows(device: Device, canvas: Canvas, channels: int) -> list[Window]:
+def _windows(device: Device, raster: RasterSettings, channels: int) -> list[Window]:
     tiles = device.limits.words // (TILE * TILE * max(channels, 2))
-    across = max(min(tiles, -(-canvas.width // TILE)), 1)
+    across = max(min(tiles, -(-raster.width // TILE)), 1)
     return [
         Window(x.start, y.start, x.stop - x.start, y.stop - y.start)
-        for y in spans(canvas.height, max(tiles // across, 1) * TILE)
-        for x in spans(canvas.width, across * TILE)
+        for y in spans(raster.height, max(tiles // across, 1) * TILE)
+        for x in spans(raster.width, across * TILE)
     ]
 
 

@@ -12,7 +12,7 @@ from splatwise.backends.webgpu.device import Device
 from splatwise.backends.webgpu.tensors import spans, upload
 
 
-class Sighting(NamedTuple):
+class PageView(NamedTuple):
     """The rows in which one camera sees a page."""
 
     camera: tuple[int, int]  # its batch, and its place in that
@@ -22,14 +22,14 @@ class Sighting(NamedTuple):
 
 class Page(NamedTuple):
     gaussians: tuple[int, slice]  # an index into [B, N]
-    sightings: Iterator[Sighting]
+    sightings: Iterator[PageView]
 
 
 def pages(device: Device, rows: Rows, words: int, live: Tensor | None = None) -> Iterator[Page]:
     """For buffers of up to so many words a Gaussian. Rows that are not `live` [M] have no id."""
     images = rows.spans
 
-    def sightings(batch: int, page: slice) -> Iterator[Sighting]:
+    def sightings(batch: int, page: slice) -> Iterator[PageView]:
         for camera in range(rows.cameras):
             image = images[batch * rows.cameras + camera]
             ends = torch.tensor([page.start, page.stop])
@@ -37,7 +37,7 @@ def pages(device: Device, rows: Rows, words: int, live: Tensor | None = None) ->
             span = slice(image.start + first, image.start + end)
             ids = (rows.gaussian_ids[span] - page.start).int()
             ids = ids if live is None else ids.where(live[span], -1)
-            yield Sighting((batch, camera), span, upload(device, ids))
+            yield PageView((batch, camera), span, upload(device, ids))
 
     for batch in range(rows.batches):
         for page in spans(rows.gaussians, device.limits.words // words):

@@ -24,7 +24,7 @@ def project(device: Device, scene: Scene, settings: Projection, rows: Rows) -> S
     )
 
     def camera_of(camera: tuple[int, int]) -> dict[str, Any]:
-        K = settings.optics.Ks.view(rows.batches, rows.cameras, 3, 3)[camera]
+        K = settings.intrinsics.Ks.view(rows.batches, rows.cameras, 3, 3)[camera]
         return camera_arguments(scene.viewmats[camera], K, settings)
 
     table = gaussians.new_empty(len(rows), sum(_RESULTS))
@@ -76,7 +76,7 @@ def camera_arguments(viewmat: Tensor, K: Tensor, settings: Projection) -> dict[s
         "view": viewmat[:3].flatten().tolist(),
         "focal": (fx, fy),
         "principal": (cx, cy),
-        "size": (settings.optics.width, settings.optics.height),
+        "size": (settings.intrinsics.width, settings.intrinsics.height),
         "antialiased": settings.antialiased,
     }
 

@@ -21,7 +21,7 @@ from collections.abc import Collection, Iterator, Mapping
 from pathlib import Path
 from typing import Any, NamedTuple
 
-from splatwise import rules
+from splatwise.core import rules
 
 SOURCES = Path(__file__).parents[2] / "kernels" / "wgsl"
 PARAMS_BYTES = 256

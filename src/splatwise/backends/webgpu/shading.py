@@ -8,7 +8,7 @@ from torch import Tensor
 from splatwise.backends.interface import Gradients, Harmonics, Shading, Stage
 from splatwise.backends.rows import Rows
 from splatwise.backends.webgpu.device import Device
-from splatwise.backends.webgpu.pages import Sighting, pages
+from splatwise.backends.webgpu.pages import PageView, pages
 from splatwise.backends.webgpu.shaders import LANES, groups_for, kernel
 from splatwise.backends.webgpu.tensors import column_sums, download, upload
 
@@ -24,7 +24,7 @@ def shade(device: Device, inputs: Harmonics, settings: Shading, rows: Rows) -> S
         buffers = {"means": inputs.means[page], "coeffs": coeffs[page]}
         return {name: upload(device, x) for name, x in buffers.items()} | {"channels": channels}
 
-    def row_arguments(seen: Sighting) -> dict[str, Any]:
+    def row_arguments(seen: PageView) -> dict[str, Any]:
         eye = [*inputs.eyes[seen.camera].tolist(), 0]
         return {"eye": eye, "count": len(seen.ids), "ids": seen.ids}
 

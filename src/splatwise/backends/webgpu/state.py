@@ -55,7 +55,7 @@ class DeviceState:
 
 def adam(device: Device, state: State, d_values: Tensor, d_sh: Tensor, update: Update) -> int:
     held, not_finite = DeviceState(device, state), device.zeros(1)
-    changed = [name for name in State._fields if name != "tallies"]
+    changed = [name for name in State._fields if name != "statistics"]
     for page in held.pages:
         device.run(
             _ADAM,

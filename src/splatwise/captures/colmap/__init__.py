@@ -8,10 +8,10 @@ import numpy as np
 from splatwise.captures.clouds import read_cloud
 from splatwise.captures.colmap import binary, text
 from splatwise.captures.colmap.binary import write_model
-from splatwise.captures.colmap.model import Intrinsics, Model, Shot
-from splatwise.errors import InputError
+from splatwise.captures.colmap.model import ColmapCamera, ColmapImage, Model
+from splatwise.core.errors import InputError
 
-__all__ = ["Intrinsics", "Model", "Shot", "listings_in", "read_model", "write_model"]
+__all__ = ["ColmapCamera", "ColmapImage", "Model", "listings_in", "read_model", "write_model"]
 
 
 def read_model(capture: Path) -> Model:
@@ -24,8 +24,8 @@ def read_model(capture: Path) -> Model:
         )
     readers = {".bin": binary, ".txt": text}
     try:
-        shots = {listing: readers[listing.suffix].read_shots(listing) for listing in listings}
-        best = max(listings, key=lambda listing: len(shots[listing]))
+        images = {listing: readers[listing.suffix].read_images(listing) for listing in listings}
+        best = max(listings, key=lambda listing: len(images[listing]))
         reader = readers[best.suffix]
         cameras = reader.read_cameras(best.with_stem("cameras"))
         points, colors = np.empty((0, 3)), np.empty((0, 3), np.uint8)
@@ -37,21 +37,21 @@ def read_model(capture: Path) -> Model:
     except OSError as error:
         raise InputError(f"{error.filename}: {error.strerror}") from error
 
-    if not shots[best]:
+    if not images[best]:
         raise InputError(f"{best}: the model has no posed photos")
-    for shot in shots[best]:
-        if shot.camera_id not in cameras:
+    for image in images[best]:
+        if image.camera_id not in cameras:
             raise InputError(
-                f"{best}: {shot.name} uses camera {shot.camera_id}, "
+                f"{best}: {image.name} uses camera {image.camera_id}, "
                 f"which is not in cameras{best.suffix}"
             )
     if len(listings) > 1:
         warnings.warn(
             f"{capture} holds {len(listings)} COLMAP models; using {best.parent}, "
-            f"which has the most photos ({len(shots[best])})",
+            f"which has the most photos ({len(images[best])})",
             stacklevel=3,
         )
-    return Model(cameras, shots[best], points, colors)
+    return Model(cameras, images[best], points, colors)
 
 
 def listings_in(capture: Path) -> list[Path]:

@@ -11,13 +11,13 @@ import numpy as np
 from numpy.lib.stride_tricks import sliding_window_view
 from numpy.typing import NDArray
 
-from splatwise.captures.colmap.model import CAMERA_MODELS, Intrinsics, Model, Shot
-from splatwise.errors import InputError
-from splatwise.files import atomic_write
+from splatwise.captures.colmap.model import CAMERA_MODELS, ColmapCamera, ColmapImage, Model
+from splatwise.core.errors import InputError
+from splatwise.core.files import atomic_write
 
 _COUNT = Struct("<Q")
 _CAMERA = Struct("<IiQQ")  # id, model id, width, height; then the model's parameters
-_SHOT = Struct("<I7dI")  # id, quaternion, translation, camera id; then a name and 2D features
+_IMAGE = Struct("<I7dI")  # id, quaternion, translation, camera id; then a name and 2D features
 _POINT = np.dtype(
     [("id", "<u8"), ("xyz", "<f8", 3), ("rgb", "u1", 3), ("error", "<f8"), ("track", "<u8")]
 )
@@ -26,7 +26,7 @@ _TRACK_ENTRY_BYTES = 8
 _MODEL_NAMES = dict(enumerate(CAMERA_MODELS))
 
 
-def read_cameras(path: Path) -> dict[int, Intrinsics]:
+def read_cameras(path: Path) -> dict[int, ColmapCamera]:
     cameras = {}
     with _reading(path) as cursor:
         for _ in range(cursor.count(_CAMERA.size)):
@@ -35,18 +35,18 @@ def read_cameras(path: Path) -> dict[int, Intrinsics]:
                 raise ValueError(f"unknown camera model {model_id}")
             model = _MODEL_NAMES[model_id]
             params = cursor.unpack(_params_layout(model))
-            cameras[camera_id] = Intrinsics(model, width, height, params)
+            cameras[camera_id] = ColmapCamera(model, width, height, params)
     return cameras
 
 
-def read_shots(path: Path) -> list[Shot]:
-    shots = []
+def read_images(path: Path) -> list[ColmapImage]:
+    images = []
     with _reading(path) as cursor:
-        for _ in range(cursor.count(_SHOT.size)):
-            _, *pose, camera_id = cursor.unpack(_SHOT)
-            shots.append(Shot(cursor.string(), camera_id, tuple(pose[:4]), tuple(pose[4:])))
+        for _ in range(cursor.count(_IMAGE.size)):
+            _, *pose, camera_id = cursor.unpack(_IMAGE)
+            images.append(ColmapImage(cursor.string(), camera_id, tuple(pose[:4]), tuple(pose[4:])))
             cursor.advance(cursor.count(_FEATURE_BYTES) * _FEATURE_BYTES)
-    return shots
+    return images
 
 
 def read_points(path: Path) -> tuple[NDArray[np.float64], NDArray[np.uint8]]:
@@ -79,10 +79,10 @@ def write_model(folder: Path, model: Model) -> None:
         points["xyz"], points["rgb"] = model.points, model.colors
         file.write(_COUNT.pack(len(points)) + points.tobytes())
     with atomic_write(folder / "images.bin") as file:  # last, as it is what marks a model
-        file.write(_COUNT.pack(len(model.shots)))
-        for shot_id, shot in enumerate(model.shots, 1):
-            file.write(_SHOT.pack(shot_id, *shot.quat, *shot.translation, shot.camera_id))
-            file.write(shot.name.encode() + b"\0" + _COUNT.pack(0))
+        file.write(_COUNT.pack(len(model.images)))
+        for image_id, image in enumerate(model.images, 1):
+            file.write(_IMAGE.pack(image_id, *image.quat, *image.translation, image.camera_id))
+            file.write(image.name.encode() + b"\0" + _COUNT.pack(0))
 
 
 def _params_layout(model: str) -> Struct:

@@ -33,7 +33,7 @@ _LARGEST = 1e15  # so that products of two stay within float32
 
 
 @dataclass(frozen=True)
-class Intrinsics:
+class ColmapCamera:
     """What COLMAP calls a camera: a lens and a sensor that many photos may share."""
 
     model: str
@@ -64,7 +64,7 @@ class Intrinsics:
 
 
 @dataclass(frozen=True)
-class Shot:
+class ColmapImage:
     """What COLMAP calls an image: a photo's name and its world-to-camera pose."""
 
     name: str
@@ -82,7 +82,7 @@ class Shot:
 class Model:
     """A sparse model without its 2D features and tracks, which training has no use for."""
 
-    cameras: dict[int, Intrinsics]
-    shots: list[Shot]
+    cameras: dict[int, ColmapCamera]
+    images: list[ColmapImage]
     points: NDArray[np.float64]  # [P, 3]
     colors: NDArray[np.uint8]  # [P, 3]

@@ -9,32 +9,32 @@ from typing import TypeVar
 import numpy as np
 from numpy.typing import NDArray
 
-from splatwise.captures.colmap.model import Intrinsics, Shot
-from splatwise.errors import InputError
+from splatwise.captures.colmap.model import ColmapCamera, ColmapImage
+from splatwise.core.errors import InputError
 
 _Record = TypeVar("_Record")
 _STATED_COUNT = re.compile(r"# Number of \w+: (\d+)")
 
 
-def read_cameras(path: Path) -> dict[int, Intrinsics]:
-    def parse(line: str) -> tuple[int, Intrinsics]:
+def read_cameras(path: Path) -> dict[int, ColmapCamera]:
+    def parse(line: str) -> tuple[int, ColmapCamera]:
         camera_id, model, width, height, *params = _fields(line, "ID MODEL WIDTH HEIGHT PARAMS")
-        return int(camera_id), Intrinsics(model, int(width), int(height), _floats(params))
+        return int(camera_id), ColmapCamera(model, int(width), int(height), _floats(params))
 
     return dict(_records(path, parse))
 
 
-def read_shots(path: Path) -> list[Shot]:
-    def parse(line: str) -> Shot | None:
+def read_images(path: Path) -> list[ColmapImage]:
+    def parse(line: str) -> ColmapImage | None:
         # Each shot is followed by a line of (X, Y, POINT3D_ID) triples. It is known by its
         # content rather than its place, because scripts and editors drop it when it is blank.
         fields = line.split()
         if len(fields) % 3 == 0 and fields[-1].lstrip("-").isdigit():
             return None
-        shot_id, *pose, camera_id = _fields(line, "ID QW QX QY QZ TX TY TZ CAMERA_ID NAME")[:9]
-        int(shot_id)  # what a cut-off line of triples fails on
+        image_id, *pose, camera_id = _fields(line, "ID QW QX QY QZ TX TY TZ CAMERA_ID NAME")[:9]
+        int(image_id)  # what a cut-off line of triples fails on
         name = line.split(maxsplit=9)[9]  # it may hold spaces
-        return Shot(name, int(camera_id), _floats(pose[:4]), _floats(pose[4:]))
+        return ColmapImage(name, int(camera_id), _floats(pose[:4]), _floats(pose[4:]))
 
     return _records(path, parse)
 

@@ -8,7 +8,7 @@
 
 #include "cpu/arguments.h"
 #include "cpu/elementary.h"
-#include "math/exposed.h"
+#include "math/preprocess.h"
 
 namespace splatwise {
 

@@ -13,8 +13,8 @@ using SurfaceGradient = SurfaceGradientOf<Float, Int>;
 
 // What the forward pass leaves of a block for the backward pass.
 struct BlockState {
-  Float light;  // transmittance, negated once the pixel has stopped
-  Int end;      // how many of the tile's blended pairs it met before stopping
+  Float transmittance;  // transmittance, negated once the pixel has stopped
+  Int end;              // how many of the tile's blended pairs it met before stopping
 };
 
 // Both passes get alpha from here, so they agree on every blend.
@@ -133,7 +133,7 @@ struct Blend : BlendedFrame<Footprint> {
   SW_INLINE int depth() const { return kChannels ? kChannels : this->channels; }
 
   // One tile, while it is drawn.
-  struct Canvas {
+  struct RasterSettings {
     Tile tile;
     BlockState* states;
     SurfaceState* surfaces;
@@ -146,12 +146,13 @@ struct Blend : BlendedFrame<Footprint> {
   }
 
   void draw(int64_t index) const {
-    const Canvas canvas = {this->tile(index), this->states + index * kBlocks,
-                           Footprint::kIsSurface ? this->surfaces + index * kBlocks : nullptr,
-                           scratch<Float>(kBlocks * depth()),
-                           depth() > kFewChannels ? scratch<Backlog>(kBlocks) : nullptr};
-    const Pixels pixels(this->footprint, *this, canvas.tile);
-    BlockSet open = start(canvas, pixels);  // blocks with a pixel that has not stopped
+    const RasterSettings raster = {
+        this->tile(index), this->states + index * kBlocks,
+        Footprint::kIsSurface ? this->surfaces + index * kBlocks : nullptr,
+        scratch<Float>(kBlocks * depth()),
+        depth() > kFewChannels ? scratch<Backlog>(kBlocks) : nullptr};
+    const Pixels pixels(this->footprint, *this, raster.tile);
+    BlockSet open = start(raster, pixels);  // blocks with a pixel that has not stopped
 
     Pair* kept = this->pairs + this->first_pair[index];
     const int count = this->first_pair[index + 1] - this->first_pair[index];
@@ -162,31 +163,32 @@ struct Blend : BlendedFrame<Footprint> {
         this->prefetch_record(sorted[i].row, kColorsAt + depth());
       }
       int lanes = std::min(kLanes, count - first), begin = used;
-      BlockSets reached = reach(sorted + first, lanes, canvas.tile, pixels);
+      BlockSets reached = reach(sorted + first, lanes, raster.tile, pixels);
       for (int lane = 0; lane < lanes; ++lane) {
         kept[used] = sorted[first + lane];
         kept[used].blocks = reached[lane] & open;
         used += kept[used].blocks != 0;
       }
-      for (int i = begin; i < used; ++i) open &= ~blend(kept[i], i, canvas, pixels);
+      for (int i = begin; i < used; ++i) open &= ~blend(kept[i], i, raster, pixels);
     }
     this->blended[index] = used;
-    write(canvas);
+    write(raster);
   }
 
-  SW_INLINE BlockSet start(const Canvas& canvas, const Pixels& pixels) const {
-    std::fill_n(canvas.sums, kBlocks * depth(), 0.0f);
-    if constexpr (Footprint::kIsSurface) std::fill_n(canvas.surfaces, kBlocks, SurfaceState{});
+  SW_INLINE BlockSet start(const RasterSettings& raster, const Pixels& pixels) const {
+    std::fill_n(raster.sums, kBlocks * depth(), 0.0f);
+    if constexpr (Footprint::kIsSurface) std::fill_n(raster.surfaces, kBlocks, SurfaceState{});
     BlockSet open = 0;
     if (transmittances) {
-      read_tile(transmittances, 1, canvas.tile, &canvas.states->light, kStrideOf<BlockState>);
+      read_tile(transmittances, 1, raster.tile, &raster.states->transmittance,
+                kStrideOf<BlockState>);
     }
     for (int block = 0; block < kBlocks; ++block) {
-      Float light = transmittances ? canvas.states[block].light : 1.0f;
+      Float transmittance = transmittances ? raster.states[block].transmittance : 1.0f;
       Mask usable = pixels.usable(block);
-      canvas.states[block] = {select(usable, light, -1.0f), 0};
+      raster.states[block] = {select(usable, transmittance, -1.0f), 0};
       open |= BlockSet(any(usable)) << block;
-      if (canvas.backlogs) canvas.backlogs[block].size = 0;
+      if (raster.backlogs) raster.backlogs[block].size = 0;
     }
     return open;
   }
@@ -204,7 +206,7 @@ struct Blend : BlendedFrame<Footprint> {
   }
 
   // Returns the blocks in which every pixel has now stopped.
-  SW_INLINE BlockSet blend(const Pair& pair, int index, const Canvas& canvas,
+  SW_INLINE BlockSet blend(const Pair& pair, int index, const RasterSettings& raster,
                            const Pixels& pixels) const {
     const float* fields = record(pair.row);
     const typename Base::Splat splat(fields + kHeaderFloats, fields[2], pixels);
@@ -214,40 +216,42 @@ struct Blend : BlendedFrame<Footprint> {
     const Int end = index + 1;
     BlockSet stopped = 0;
     for_each_block(pair.blocks, [&](size_t block) {
-      BlockState& state = canvas.states[block];
+      BlockState& state = raster.states[block];
       auto sample = splat.at(block);
-      Mask hit = this->hits(ragged, fields, canvas.tile, block, sample.log2_alpha);
+      Mask hit = this->hits(ragged, fields, raster.tile, block, sample.log2_alpha);
       Float alpha = alpha_where(hit, sample.log2_alpha), z = splat.depth(sample, color[last]);
-      Float light = state.light, left = fma(-alpha, light, light);
+      Float transmittance = state.transmittance, left = fma(-alpha, transmittance, transmittance);
       Mask going = left > kMinTransmittance;
-      Float weight = zero_unless(going, alpha * light);
-      state = {select(going, left, negative_abs(light)), select(going, end, state.end)};
-      Float* sum = canvas.sums + block * (last + 1);
+      Float weight = zero_unless(going, alpha * transmittance);
+      state = {select(going, left, negative_abs(transmittance)), select(going, end, state.end)};
+      Float* sum = raster.sums + block * (last + 1);
       if (last < kFewChannels) {
         for (int c = 0; c < last; ++c) sum[c] += weight * color[c];
       } else {
-        canvas.backlogs[block].add(weight, fields + kColorsAt, sum, last);
+        raster.backlogs[block].add(weight, fields + kColorsAt, sum, last);
       }
       sum[last] += weight * z;
-      if constexpr (Footprint::kIsSurface) canvas.surfaces[block].blend(end, light, weight, z);
+      if constexpr (Footprint::kIsSurface)
+        raster.surfaces[block].blend(end, transmittance, weight, z);
       stopped |= BlockSet(!any(going)) << block;
     });
     return stopped;
   }
 
-  SW_INLINE void write(const Canvas& canvas) const {
+  SW_INLINE void write(const RasterSettings& raster) const {
     Float coverage[kBlocks];
     for (int block = 0; block < kBlocks; ++block) {
-      Float light = abs(canvas.states[block].light), *sum = canvas.sums + block * depth();
-      if (canvas.backlogs) canvas.backlogs[block].settle(sum, depth() - 1);
-      for (int c = 0; background && c < depth(); ++c) sum[c] += light * background[c];
-      coverage[block] = 1.0f - light;
+      Float transmittance = abs(raster.states[block].transmittance),
+            *sum = raster.sums + block * depth();
+      if (raster.backlogs) raster.backlogs[block].settle(sum, depth() - 1);
+      for (int c = 0; background && c < depth(); ++c) sum[c] += transmittance * background[c];
+      coverage[block] = 1.0f - transmittance;
     }
-    write_tile(image, depth(), canvas.tile, canvas.sums, depth());
-    write_tile(alpha, 1, canvas.tile, coverage, 1);
+    write_tile(image, depth(), raster.tile, raster.sums, depth());
+    write_tile(alpha, 1, raster.tile, coverage, 1);
     if constexpr (Footprint::kIsSurface) {
-      write_tile(distortion, 1, canvas.tile, &canvas.surfaces->distortion, kStrideOf<SurfaceState>);
-      write_tile(median, 1, canvas.tile, &canvas.surfaces->median, kStrideOf<SurfaceState>);
+      write_tile(distortion, 1, raster.tile, &raster.surfaces->distortion, kStrideOf<SurfaceState>);
+      write_tile(median, 1, raster.tile, &raster.surfaces->median, kStrideOf<SurfaceState>);
     }
   }
 };

@@ -14,7 +14,7 @@ namespace {
 
 constexpr float kNoGradient[kRow] = {};
 
-struct Shot {
+struct RenderView {
   Model model;
   Rows rows;
   Lens lens;
@@ -23,7 +23,7 @@ struct Shot {
   bool antialiased;
   int degree, sh_used;  // the coefficients after the first
 
-  explicit Shot(const Arguments& a)
+  explicit RenderView(const Arguments& a)
       : model(a),
         rows(a),
         lens(Lenses(a, 1)[0]),
@@ -36,7 +36,7 @@ struct Shot {
     if (sh_used > model.sh_width) throw std::invalid_argument("the model lacks that SH degree");
   }
 
-  SW_INLINE Exposed<Float> project(const Picks& gaussians) const {
+  SW_INLINE Preprocessed<Float> project(const Picks& gaussians) const {
     return {gather<kSh0>(gaussians.in(model.values, kRow)), Pose<Float>::of(viewmat), lens, blur,
             antialiased};
   }
@@ -68,12 +68,12 @@ struct Shot {
 };
 
 // Like the projection kernels, it writes `drawn` or the rest.
-struct Expose : Shot {
+struct Preprocess : RenderView {
   Placement placement;
   float *conics, *opacities, *colors;
 
-  explicit Expose(const Arguments& a)
-      : Shot(a),
+  explicit Preprocess(const Arguments& a)
+      : RenderView(a),
         placement(a, rows.count),
         conics(a.optional<float>("shapes", rows.count * 3)),
         opacities(a.optional<float>("opacities", rows.count)),
@@ -81,15 +81,15 @@ struct Expose : Shot {
 
   void run() const {
     rows.for_each_span([&](const Span& span) {
-      rows.for_each_group(span, 0, kEveryRow, [&](const Group& group) { expose(group); });
+      rows.for_each_group(span, 0, kEveryRow, [&](const Group& group) { preprocess(group); });
     });
   }
 
-  SW_INLINE void expose(const Group& group) const {
+  SW_INLINE void preprocess(const Group& group) const {
     for (int lane = 0; colors && sh_used && lane < kLanes; ++lane) {
       for (int c = 0; c < 3; ++c) __builtin_prefetch(sh_of(group.gaussians.at[lane], c));
     }
-    const Exposed<Float> p = project(group.gaussians);
+    const Preprocessed<Float> p = project(group.gaussians);
     placement.write(group.rows, p.is_sound(), p.ewa.local.pixel, p.ewa.point[2], p.radii());
     if (!colors) return;
     group.rows.store(conics, p.screen.conic);
@@ -111,31 +111,31 @@ struct Expose : Shot {
   }
 };
 
-struct Learn : Shot {
+struct BackwardAndStep : RenderView {
   Adam adam;
-  float* tallies;
-  const float *colors, *d_means2d, *d_conics, *d_opacities, *d_colors, *magnitudes;
+  float* statistics;
+  const float *colors, *d_means2d, *d_conics, *d_opacities, *d_colors, *absgrads;
 
-  explicit Learn(const Arguments& a)
-      : Shot(a),
+  explicit BackwardAndStep(const Arguments& a)
+      : RenderView(a),
         adam(a, model),
-        tallies(a.array<float>("tallies", model.size * kTallies)),
+        statistics(a.array<float>("statistics", model.size * kStatistics)),
         colors(a.array<const float>("colors", rows.count * 3)),
         d_means2d(a.array<const float>("d_means2d", rows.count * 2)),
         d_conics(a.array<const float>("d_shapes", rows.count * 3)),
         d_opacities(a.array<const float>("d_opacities", rows.count)),
         d_colors(a.array<const float>("d_colors", rows.count * 3)),
-        magnitudes(a.optional<const float>("magnitudes", rows.count * 2)) {}
+        absgrads(a.optional<const float>("absgrads", rows.count * 2)) {}
 
   int64_t run() const {
     std::atomic<int64_t> not_finite = 0;
     auto got_gradient = [&](int64_t row) {
-      tallies[rows.ids[row] * kTallies + kDrawn] += 1;
+      statistics[rows.ids[row] * kStatistics + kDrawn] += 1;
       return any_nonzero(d_colors, row, 3) | (d_opacities[row] != 0);
     };
     rows.for_each_span([&](const Span& span) {
       rows.for_each_group(span, 0, got_gradient, [&](const Group& group) {
-        if (int count = learn(group)) not_finite += count;
+        if (int count = backward_and_step(group)) not_finite += count;
       });
       for (int64_t i = span.first; adam.steps_all() && i < span.end; ++i) {
         if (!adam.has_stepped(i)) adam.step(i, kNoGradient, sh_used, [](int, int) { return 0.0f; });
@@ -145,10 +145,10 @@ struct Learn : Shot {
   }
 
   // Returns how many gradients were not finite.
-  SW_INLINE int learn(const Group& group) const {
+  SW_INLINE int backward_and_step(const Group& group) const {
     const auto& [in, gaussians] = group;
     for (int lane = 0; lane < kLanes; ++lane) adam.prefetch(gaussians.at[lane], sh_used);
-    const Exposed<Float> p = project(gaussians);
+    const Preprocessed<Float> p = project(gaussians);
 
     Vec<Float, 2> d_pixel = in.load<2>(d_means2d);
     Vec<Float, 3> color = in.load<3>(colors), d_color = in.load<3>(d_colors);
@@ -161,13 +161,12 @@ struct Learn : Shot {
     }
 
     Mask finite = is_finite(dot(d, d));
-    Vec<Float, kTallies> counted = {length_on_screen(lens, d_pixel),
-                                    length_on_screen(lens, in.load<2>(magnitudes)), 0.0f, 1.0f};
-    gaussians.add(tallies, zero_unless(finite & all_finite(counted), counted));
+    Vec<Float, kStatistics> counted = {length_on_screen(lens, d_pixel),
+                                       length_on_screen(lens, in.load<2>(absgrads)), 0.0f, 1.0f};
+    gaussians.add(statistics, zero_unless(finite & all_finite(counted), counted));
 
     alignas(64) float d_rows[kLanes][kRow];
-    scatter<kRow>(
-        d.at, [&](int lane) { return d_rows[lane]; }, kLanes);
+    scatter<kRow>(d.at, [&](int lane) { return d_rows[lane]; }, kLanes);
     for (int lane = 0; lane < in.count; ++lane) {
       if (finite.bits() >> lane & 1) {
         adam.step(gaussians.at[lane], d_rows[lane], sh_used,
@@ -239,8 +238,9 @@ struct StepByGradients {
   }
 };
 
-const Export kExports[] = {
-    {"expose", launch<Expose>}, {"learn", launch<Learn>}, {"adam", launch<StepByGradients>}};
+const Export kExports[] = {{"preprocess", launch<Preprocess>},
+                           {"backward_and_step", launch<BackwardAndStep>},
+                           {"adam", launch<StepByGradients>}};
 
 }  // namespace
 }  // namespace splatwise

@@ -4,7 +4,7 @@
 #pragma once
 
 #include "cuda/kernel.h"
-#include "math/exposed.h"
+#include "math/preprocess.h"
 
 namespace splatwise {
 

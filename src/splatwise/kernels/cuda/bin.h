@@ -118,7 +118,7 @@ struct Collect : Kernel {
   const Record<Footprint, kHeld>* records;
   const float *shapes, *opacities;
   const float* sums;  // the footprint's, then one for each channel
-  float *d_means2d, *d_shapes, *d_opacities, *d_colors, *magnitudes;
+  float *d_means2d, *d_shapes, *d_opacities, *d_colors, *absgrads;
 
   SW_INLINE void run() const {
     const int64 row = global_id();
@@ -133,7 +133,7 @@ struct Collect : Kernel {
     d_opacities[row] = blended ? s[Footprint::kWeight] / opacities[row] : 0.0f;
     store(d_shapes, row, d.shape);
     store(d_means2d, row, d.centre);
-    store(magnitudes, row, d.magnitudes);
+    store(absgrads, row, d.absgrads);
   }
 };
 

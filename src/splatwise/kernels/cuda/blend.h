@@ -29,7 +29,7 @@ struct Blend : Frame<Footprint, kChannels, kRagged> {
   };
 
   struct State {
-    float light;
+    float transmittance;
     bool stopped;
     int end = 0;
     Floats<kChannels> color = {};
@@ -87,8 +87,8 @@ struct Blend : Frame<Footprint, kChannels, kRagged> {
                        const Pixel& pixel, State& state) const {
     const auto sample = Footprint::sample(splat.shape, splat.log2_opacity, pixel);
     const bool hit = Base::hits(splat, at, sample.log2_alpha) && !state.stopped;
-    const float alpha = Base::alpha_of(sample.log2_alpha), light = state.light;
-    const float left = fma(-alpha, light, light), weight = alpha * light;
+    const float alpha = Base::alpha_of(sample.log2_alpha), transmittance = state.transmittance;
+    const float left = fma(-alpha, transmittance, transmittance), weight = alpha * transmittance;
     state.stopped |= hit && !(left > kMinTransmittance);
     if (!hit || state.stopped) return false;
 
@@ -97,16 +97,16 @@ struct Blend : Frame<Footprint, kChannels, kRagged> {
       state.color[c] += weight * this->color(splat, row, c);
     }
     state.color[kChannels - 1] += weight * z;
-    state.light = left, state.end = position + 1;
-    if constexpr (Footprint::kIsSurface) state.surface.blend(state.end, light, weight, z);
+    state.transmittance = left, state.end = position + 1;
+    if constexpr (Footprint::kIsSurface) state.surface.blend(state.end, transmittance, weight, z);
     return true;
   }
 
   SW_INLINE void write(const Place& at, const State& state) const {
     store(image, at.index,
-          state.color + state.light * load<kChannels>(this->backgrounds, at.image));
-    alpha[at.index] = 1.0f - state.light;
-    this->lights[at.index] = state.light;
+          state.color + state.transmittance * load<kChannels>(this->backgrounds, at.image));
+    alpha[at.index] = 1.0f - state.transmittance;
+    this->final_transmittances[at.index] = state.transmittance;
     this->ends[at.index] = state.end;
     if constexpr (Footprint::kIsSurface) {
       distortion[at.index] = state.surface.distortion;

@@ -47,7 +47,7 @@ struct BlendBackward : Frame<Footprint, kChannels, kRagged> {
     Place at;
     Pixel pixel;
     Floats<kChannels> gradient;
-    float light, behind;
+    float transmittance, behind;
     int end;
     SurfaceState surface;
     SurfaceGradientOf<float, int> d_surface;
@@ -90,13 +90,13 @@ struct BlendBackward : Frame<Footprint, kChannels, kRagged> {
   SW_INLINE State start() const {
     const Place at = this->place();
     State s = {at, Pixel(*this, at.x, at.y, at.index), load<kChannels>(d_image, at.index),
-               this->lights[at.index]};
+               this->final_transmittances[at.index]};
     const float d_coverage = load(d_alpha, at.index);
     s.behind = dot(load<kChannels>(this->backgrounds, at.image), s.gradient) - d_coverage;
     bool matters = any_nonzero(s.gradient) || d_coverage != 0;
     if constexpr (Footprint::kIsSurface) {
       s.surface.median_end = this->median_ends[at.index];
-      s.d_surface = {load(d_distortion, at.index), load(d_median, at.index), 1.0f - s.light,
+      s.d_surface = {load(d_distortion, at.index), load(d_median, at.index), 1.0f - s.transmittance,
                      this->depth_sums[at.index]};
       matters |= s.d_surface.d_distortion != 0 || s.d_surface.d_median != 0;
     }
@@ -158,7 +158,7 @@ struct BlendBackward : Frame<Footprint, kChannels, kRagged> {
     if (blended) {
       const int row = staged.rows[i];
       const float alpha = Base::alpha_of(sample.log2_alpha);
-      const float light = s.light / (1.0f - alpha), weight = alpha * light;
+      const float transmittance = s.transmittance / (1.0f - alpha), weight = alpha * transmittance;
       const float z = sample.depth(this->color(splat, row, kLast));
       float gain = z * s.gradient[kLast] - s.behind, d_z = weight * s.gradient[kLast];
       SW_UNROLL for (int c = 0; c < kLast; ++c) {
@@ -168,7 +168,7 @@ struct BlendBackward : Frame<Footprint, kChannels, kRagged> {
       if constexpr (Footprint::kIsSurface) {
         s.d_surface.unblend(s.surface, base + i, weight, z, gain, d_z);
       }
-      s.light = light, s.behind += alpha * gain;
+      s.transmittance = transmittance, s.behind += alpha * gain;
       // A clamped alpha passes no gradient.
       const float g = zero_unless(sample.log2_alpha <= kLog2MaxAlpha, weight * gain);
       d_color[kLast] = Footprint::accumulate(splat.shape, sample, s.pixel, g, d_z, sums);

@@ -76,11 +76,11 @@ struct Frame : Kernel, Rays {
   const int* slot_rows;
 
   // What the forward pass leaves for the others.
-  unsigned* contributors;  // for each warp, a bit for each pair that it blended; see word()
-  int* warp_ends;          // [tiles, kWarps]: one past its last contributor
-  int* ends;               // likewise for each pixel
-  float* lights;           // each pixel's final transmittance
-  int* median_ends;        // for surfaces
+  unsigned* contributors;       // for each warp, a bit for each pair that it blended; see word()
+  int* warp_ends;               // [tiles, kWarps]: one past its last contributor
+  int* ends;                    // likewise for each pixel
+  float* final_transmittances;  // each pixel's final transmittance
+  int* median_ends;             // for surfaces
   float* depth_sums;
 
   SW_INLINE Place place() const {

@@ -1,7 +1,7 @@
 // The two ends of the fused training step, with a thread for each Gaussian. The rows are dense,
 // which spares the host a wait for their number.
 //
-//   Expose  activations, projection and SH
+//   Preprocess  activations, projection and SH
 //   Learn   SH and projection backward, the tallies and Adam, on the Gaussians that got a gradient
 #pragma once
 
@@ -11,7 +11,7 @@
 namespace splatwise {
 
 template <int kDegree>
-struct Shot : Kernel, Lenses<true> {
+struct RenderView : Kernel, Lenses<true> {
   static constexpr int kUsed = (kDegree + 1) * (kDegree + 1) - 1;  // coefficients after the first
 
   int64 count;
@@ -19,7 +19,7 @@ struct Shot : Kernel, Lenses<true> {
   float eps2d;
   bool antialiased;
 
-  SW_INLINE Exposed<float> expose(const float* row) const {
+  SW_INLINE Preprocessed<float> preprocess(const float* row) const {
     return {load_wide<kSh0>(row), Pose<float>::of(viewmat), lens_of(0), eps2d, antialiased};
   }
 
@@ -37,8 +37,8 @@ struct Shot : Kernel, Lenses<true> {
 
 // Of a culled row it writes only the placement, and a negative red for Learn to know it by.
 template <int kDegree>
-struct Expose : Shot<kDegree>, Placement {
-  using Shot<kDegree>::kUsed;
+struct Preprocess : RenderView<kDegree>, Placement {
+  using RenderView<kDegree>::kUsed;
 
   const float *values, *sh;
   int sh_width;
@@ -47,7 +47,7 @@ struct Expose : Shot<kDegree>, Placement {
   SW_INLINE void run() const {
     const int64 i = global_id();
     if (i >= this->count) return;
-    const Exposed<float> p = this->expose(values + i * kRow);
+    const Preprocessed<float> p = this->preprocess(values + i * kRow);
     if (!place(i, this->lens_of(0), p.is_sound(), p.ewa.local.pixel, p.ewa.point[2], p.radii())) {
       colors[3 * i] = -1;
       return;
@@ -68,11 +68,11 @@ struct Expose : Shot<kDegree>, Placement {
 };
 
 template <int kDegree>
-struct Learn : Shot<kDegree>, Adam {
-  using Shot<kDegree>::kUsed;
+struct BackwardAndStep : RenderView<kDegree>, Adam {
+  using RenderView<kDegree>::kUsed;
 
-  float* tallies;
-  const float *colors, *d_means2d, *d_shapes, *d_opacities, *d_colors, *magnitudes;
+  float* statistics;
+  const float *colors, *d_means2d, *d_shapes, *d_opacities, *d_colors, *absgrads;
 
   // One Gaussian's. That of its harmonics is the outer product of the last two.
   struct Gradient {
@@ -91,7 +91,7 @@ struct Learn : Shot<kDegree>, Adam {
     bool moves = i < this->count && steps_all();
     Gradient d = {};
     if (i < this->count && !(colors[3 * i] < 0)) {
-      tallies[i * kTallies + kDrawn] += 1;
+      statistics[i * kStatistics + kDrawn] += 1;
       if (any_nonzero(load<3>(d_colors, i)) || d_opacities[i] != 0) moves = pull_back(i, d);
     }
     if (moves) staged.of[thread_id()] = d;
@@ -106,7 +106,7 @@ struct Learn : Shot<kDegree>, Adam {
   // Tallies, and returns whether the gradient is finite.
   SW_INLINE bool pull_back(int64 i, Gradient& d) const {
     const Lens lens = this->lens_of(0);
-    const Exposed<float> p = this->expose(values + i * kRow);
+    const Preprocessed<float> p = this->preprocess(values + i * kRow);
     const Floats<2> d_pixel = load<2>(d_means2d, i);
     SW_UNROLL for (int c = 0; c < 3; ++c) {
       d.color[c] = zero_unless(colors[3 * i + c] > 0, d_colors[3 * i + c]);
@@ -118,9 +118,9 @@ struct Learn : Shot<kDegree>, Adam {
       atomic_add(not_finite, 1);
       return false;
     }
-    const Floats<kTallies> counted = {length_on_screen(lens, d_pixel),
-                                      length_on_screen(lens, load<2>(magnitudes, i)), 0.0f, 1.0f};
-    if (all_finite(counted)) store(tallies, i, load<kTallies>(tallies, i) + counted);
+    const Floats<kStatistics> counted = {length_on_screen(lens, d_pixel),
+                                         length_on_screen(lens, load<2>(absgrads, i)), 0.0f, 1.0f};
+    if (all_finite(counted)) store(statistics, i, load<kStatistics>(statistics, i) + counted);
     return true;
   }
 

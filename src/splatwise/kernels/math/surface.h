@@ -6,16 +6,16 @@
 
 namespace splatwise {
 
-// One pixel, front to back. `light` is the transmittance in front of the splat, 1 - A_i.
+// One pixel, front to back. `transmittance` is the transmittance in front of the splat, 1 - A_i.
 template <class T, class Index>
 struct SurfaceStateOf {
   T distortion = 0.0f, median = 0.0f, depth_sum = 0.0f;
   Index median_end = 0;  // one past the pair that gave the median
 
-  SW_INLINE void blend(Index end, T light, T weight, T z) {
-    distortion += 2.0f * weight * (z * (1.0f - light) - depth_sum);
+  SW_INLINE void blend(Index end, T transmittance, T weight, T z) {
+    distortion += 2.0f * weight * (z * (1.0f - transmittance) - depth_sum);
     depth_sum += weight * z;
-    MaskOf<T> in_front = (weight > 0.0f) & (light > 0.5f);
+    MaskOf<T> in_front = (weight > 0.0f) & (transmittance > 0.5f);
     median = select(in_front, z, median);
     median_end = select(in_front, end, median_end);
   }

@@ -105,7 +105,7 @@ struct SurfelSample {
 
   struct Gradient {
     Mat3<T> transform;
-    Vec<T, 2> centre, magnitudes;
+    Vec<T, 2> centre, absgrads;
   };
 
   static SW_INLINE Gradient gradient(const SurfelInverse<T>& inverse, const Sums& s) {

@@ -6,7 +6,7 @@ struct Params {
 }
 
 var<storage, read_write> image: array<f32>;
-var<storage, read_write> lights: array<f32>;  // transmittance, negated once the pixel has stopped
+var<storage, read_write> final_transmittances: array<f32>;  // negated once it has stopped
 var<storage, read_write> ends: array<u32>;  // `before`, plus the place after its last blend
 
 var<workgroup> stopped_lanes: atomic<u32>;
@@ -17,11 +17,11 @@ fn blend(@builtin(workgroup_id) id: vec3u, @builtin(local_invocation_index) lane
   let quad = quad_of(group_index(id), lane);
   let span = spans[group_index(id)];
   var color = mat4x4f();  // a column for each channel
-  var light = select(vec4f(-1), vec4f(1), quad.inside);
+  var transmittance = select(vec4f(-1), vec4f(1), quad.inside);
   var end = vec4u();
 #unroll p 4
   if params.before > 0 && quad.inside[p] {
-    light[p] = lights[quad.index[p]];
+    transmittance[p] = final_transmittances[quad.index[p]];
     end[p] = ends[quad.index[p]];
 #unroll c CHANNELS
     if has_channel(c) { color[c][p] = image[at_channel(quad.index[p], c)]; }
@@ -41,21 +41,21 @@ fn blend(@builtin(workgroup_id) id: vec3u, @builtin(local_invocation_index) lane
 
     for (var i = 0u; i < count; i++) {
       let s = sample_at(quad, i);
-      let hit = s.hit & (light > vec4f());
+      let hit = s.hit & (transmittance > vec4f());
       if any(hit) {
         let alpha = alpha_of(s, hit);
-        let after = light * (1 - alpha);
+        let after = transmittance * (1 - alpha);
         let blends = hit & (after > vec4f(MIN_TRANSMITTANCE));
-        let weight = select(vec4f(), alpha * light, blends);
+        let weight = select(vec4f(), alpha * transmittance, blends);
 #unroll c CHANNELS
         color[c] += weight * staged[i].color[c];
 #end
-        light = select(select(light, -light, hit), after, blends);
+        transmittance = select(select(transmittance, -transmittance, hit), after, blends);
         end = select(end, vec4u(params.before + first - span[0] + i + 1), blends);
       }
     }
 
-    if going && all(light < vec4f()) {
+    if going && all(transmittance < vec4f()) {
       going = false;
       if atomicAdd(&stopped_lanes, 1u) == LANES - 1 { all_stopped = 1; }
     }
@@ -66,11 +66,12 @@ fn blend(@builtin(workgroup_id) id: vec3u, @builtin(local_invocation_index) lane
   if quad.inside[p] {
 #unroll c CHANNELS
     if has_channel(c) {
-      image[at_channel(quad.index[p], c)] = color[c][p] + abs(light[p]) * params.background[c];
+      image[at_channel(quad.index[p], c)] =
+        color[c][p] + abs(transmittance[p]) * params.background[c];
     }
 #end
     if params.first_channel == 0 {
-      lights[quad.index[p]] = light[p];
+      final_transmittances[quad.index[p]] = transmittance[p];
       ends[quad.index[p]] = end[p];
     }
   }

@@ -33,7 +33,7 @@ var<workgroup> tile_end: u32;
 
 struct Pixels {
   gradient: mat4x4f,  // a column for each channel
-  light: vec4f,
+  transmittance: vec4f,
   behind: vec4f,
   end: vec4u,  // in this slab's list
 }
@@ -45,7 +45,7 @@ fn load_pixels(quad: Quad) {
   let pixel = quad.index[p];
   if quad.inside[p] && ends[pixel] > params.before {
     own.end[p] = ends[pixel] - params.before;
-    own.light[p] = trails[pixel][0];
+    own.transmittance[p] = trails[pixel][0];
     own.behind[p] = trails[pixel][1];
 #unroll c CHANNELS
     if has_channel(c) { own.gradient[c][p] = d_image[at_channel(pixel, c)]; }
@@ -57,8 +57,8 @@ fn load_pixels(quad: Quad) {
 // Steps the pixels in front of a staged splat, and gives what it gets from them.
 fn unblend(quad: Quad, i: u32, s: Sample, blended: vec4<bool>) -> array<f32, VALUES> {
   let alpha = alpha_of(s, blended);
-  own.light /= 1 - alpha;
-  let weight = alpha * own.light;
+  own.transmittance /= 1 - alpha;
+  let weight = alpha * own.transmittance;
   var values: array<f32, VALUES>;
   var gain = -own.behind;
 #unroll c CHANNELS
@@ -173,7 +173,7 @@ fn blend_backward(
 
 #unroll p 4
   if params.before > 0 && params.first_channel == 0 && own.end[p] > 0 {
-    trails[quad.index[p]] = vec2f(own.light[p], own.behind[p]);
+    trails[quad.index[p]] = vec2f(own.transmittance[p], own.behind[p]);
   }
 #end
 }

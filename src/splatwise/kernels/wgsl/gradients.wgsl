@@ -10,9 +10,9 @@ struct Params {
   first_channel: u32,
 }
 
-var<storage, read> lights: array<f32>;
+var<storage, read> final_transmittances: array<f32>;
 var<storage, read> d_image: array<f32>;
-var<storage, read> d_lights: array<f32>;  // without it, all that light meets is `background`
+var<storage, read> d_transmittances: array<f32>;  // or else only `background` gives one
 var<storage, read_write> trails: array<vec2f>;
 
 // Puts each pixel behind its last splat.
@@ -20,15 +20,15 @@ var<storage, read_write> trails: array<vec2f>;
 fn start(@builtin(workgroup_id) id: vec3u, @builtin(local_invocation_index) lane: u32) {
   let i = group_index(id) * LANES + lane;
   if i >= params.count { return; }
-#if d_lights
-  let behind = d_lights[i];
+#if d_transmittances
+  let behind = d_transmittances[i];
 #else
   var behind = 0.0;
 #unroll c CHANNELS
   if c < params.channels { behind += params.background[c] * d_image[i * params.channels + c]; }
 #end
 #endif
-  trails[i] = vec2f(abs(lights[i]), behind);
+  trails[i] = vec2f(abs(final_transmittances[i]), behind);
 }
 
 var<storage, read> splats: array<Splat>;

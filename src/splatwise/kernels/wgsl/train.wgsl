@@ -14,9 +14,9 @@ struct Params {
   eye: vec4f,
 }
 
-var<storage, read_write> tallies: array<vec4f>;  // pull, strain, drawn, blended
+var<storage, read_write> statistics: array<vec4f>;  // pull, strain, drawn, blended
 
-struct Exposed {
+struct Preprocessed {
   shape: Shape,
   ewa: Ewa,
   spread: mat2x3f,  // the axes on the screen
@@ -25,13 +25,13 @@ struct Exposed {
   opacity: f32,  // after antialiasing
 }
 
-fn exposed(row: mat4x4f) -> Exposed {
+fn preprocessed(row: mat4x4f) -> Preprocessed {
   let shape = shape_of(row[1], exp(row[2].xyz));
   let ewa = ewa_at(row[0].xyz);
   let spread = transpose(shape.axes) * ewa.to_screen;
   let screen = screen_of(transpose(spread) * spread);
   let opacity = 1 / (1 + exp(-row[0].w));
-  return Exposed(shape, ewa, spread, screen, opacity, faded(opacity, screen));
+  return Preprocessed(shape, ewa, spread, screen, opacity, faded(opacity, screen));
 }
 
 // Four dual numbers to a matrix, in step with a channel's vectors.
@@ -62,16 +62,16 @@ var<storage, read_write> colors: array<array<f32, 3>>;
 var<storage, read_write> keys: array<u32>;
 
 @compute @workgroup_size(LANES)
-fn expose(@builtin(workgroup_id) id: vec3u, @builtin(local_invocation_index) lane: u32) {
+fn preprocess(@builtin(workgroup_id) id: vec3u, @builtin(local_invocation_index) lane: u32) {
   let i = group_index(id) * LANES + lane;
   if i >= params.count { return; }
   let row = values[i];
-  let p = exposed(row);
+  let p = preprocessed(row);
   let radii = radii_of(p.ewa, p.screen, visible_sigmas(p.opacity));
   var splat = NO_SPLAT;
   var key = ~0u;
   if radii.x > 0 {
-    tallies[i].z += 1;
+    statistics[i].z += 1;
     let color = transpose(shaded(i, row[3].xyz, sight_along(p.ewa.mean - params.eye.xyz).unit))[3];
     if all_finite(color.xyzz) {
       let allowed = tiles_under(p.ewa.pixel, radii, TILE);
@@ -95,7 +95,7 @@ struct Gradient {
 
 fn pull_back(i: u32, d: array<f32, 11>) -> Gradient {
   let row = values[i];
-  let p = exposed(row);
+  let p = preprocessed(row);
   let d_compensation = select(0, d[5] * p.own_opacity, params.antialiased != 0);
   let d_spread = 2 * p.spread * screen_backward(p.screen, vec3f(d[2], d[3], d[4]), d_compensation);
   let d_shape = shape_backward(p.shape, p.ewa.to_screen * transpose(d_spread));
@@ -114,7 +114,7 @@ fn pull_back(i: u32, d: array<f32, 11>) -> Gradient {
 }
 
 @compute @workgroup_size(LANES)
-fn learn(@builtin(workgroup_id) id: vec3u, @builtin(local_invocation_index) lane: u32) {
+fn backward_and_step(@builtin(workgroup_id) id: vec3u, @builtin(local_invocation_index) lane: u32) {
   let i = group_index(id) * LANES + lane;
   if i >= params.count { return; }
   let given = gradients[params.first + i];
@@ -126,9 +126,9 @@ fn learn(@builtin(workgroup_id) id: vec3u, @builtin(local_invocation_index) lane
       return;
     }
     let half_image = params.size / 2;
-    let pull = length(half_image * vec2f(given[0], given[1]));
-    let counted = vec4f(pull, length(half_image * vec2f(given[6], given[7])), 0, 1);
-    if all_finite(counted) { tallies[i] += counted; }
+    let grad2d = length(half_image * vec2f(given[0], given[1]));
+    let counted = vec4f(grad2d, length(half_image * vec2f(given[6], given[7])), 0, 1);
+    if all_finite(counted) { statistics[i] += counted; }
   } else if params.steps_all == 0 {
     return;
   }

@@ -16,13 +16,13 @@ struct ConicFootprint {
   using Pixels = ScreenPixels;
 
   const float* conics;
-  float *d_means2d, *d_conics, *magnitudes;
+  float *d_means2d, *d_conics, *absgrads;
 
   ConicFootprint(const Arguments& a, const Frame& frame)
       : conics(a.array<const float>("shapes", frame.count * 3)),
         d_means2d(a.optional<float>("d_means2d", frame.count * 2)),
         d_conics(a.optional<float>("d_shapes", frame.count * 3)),
-        magnitudes(a.optional<float>("magnitudes", frame.count * 2)) {}
+        absgrads(a.optional<float>("absgrads", frame.count * 2)) {}
 
   SW_INLINE Packed pack(const Picks& rows, const Vec<Float, 2>& centre, Mask& sound) const {
     auto factor = ConicFactor<Float>::of(rows.load<3>(conics));
@@ -92,7 +92,7 @@ struct ConicFootprint {
     rows.store(d_conics, zero_unless(drawn, factor.conic_gradient(moments)));
     if constexpr (kAbsgrad) {
       Vec<Float, 2> sum = Float(2 * kLn2) * Vec<Float, 2>{factor.ux * s[6], s[7]};
-      rows.store(magnitudes, zero_unless(drawn, sum));
+      rows.store(absgrads, zero_unless(drawn, sum));
     }
   }
 };

@@ -16,13 +16,13 @@ struct SurfelFootprint {
   using Pixels = ScreenPixels;
 
   const float* transforms;
-  float *d_means2d, *d_transforms, *magnitudes;
+  float *d_means2d, *d_transforms, *absgrads;
 
   SurfelFootprint(const Arguments& a, const Frame& frame)
       : transforms(a.array<const float>("shapes", frame.count * 9)),
         d_means2d(a.optional<float>("d_means2d", frame.count * 2)),
         d_transforms(a.optional<float>("d_shapes", frame.count * 9)),
-        magnitudes(a.optional<float>("magnitudes", frame.count * 2)) {}
+        absgrads(a.optional<float>("absgrads", frame.count * 2)) {}
 
   SW_INLINE SurfelInverse<Float> invert(const Picks& rows, const Vec<Float, 2>& centre) const {
     return {part<0, 3, 3>(rows.load<9>(transforms)), centre};
@@ -72,7 +72,7 @@ struct SurfelFootprint {
     auto d = Sample::gradient(invert(rows, part<0, 2>(p)), s);
     rows.store(d_transforms, zero_unless(drawn, d.transform));
     rows.store(d_means2d, zero_unless(drawn, d.centre));
-    rows.store(magnitudes, zero_unless(drawn, d.magnitudes));
+    rows.store(absgrads, zero_unless(drawn, d.absgrads));
   }
 };
 

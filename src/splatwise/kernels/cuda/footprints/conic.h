@@ -84,7 +84,7 @@ struct Conic {
         factor.conic_gradient({s[kWeight], s[kGu], s[kGv], s[kGuu], s[kGuv], s[kGvv]});
     SplatGradient<3> d = {{conic[2], conic[1], conic[0]}, {centre[1], centre[0]}};
     if constexpr (kAbsgrad) {
-      d.magnitudes = 2 * kLn2 * Floats<2>{s[kMagnitudes], factor.ux * s[kMagnitudes + 1]};
+      d.absgrads = 2 * kLn2 * Floats<2>{s[kMagnitudes], factor.ux * s[kMagnitudes + 1]};
     }
     return d;
   }

@@ -37,7 +37,7 @@ struct ScreenPixel {
 template <int kShapeFloats>
 struct SplatGradient {
   Floats<kShapeFloats> shape;
-  Floats<2> centre, magnitudes;
+  Floats<2> centre, absgrads;
 };
 
 }  // namespace splatwise

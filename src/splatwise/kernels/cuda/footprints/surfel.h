@@ -53,7 +53,7 @@ struct Surfel {
                                               const Sums& s) {
     const auto d = Sample::gradient({part<0, 3, 3>(transform), part<0, 2>(p)}, s);
     return {join(row(d.transform, 0), join(row(d.transform, 1), row(d.transform, 2))), d.centre,
-            d.magnitudes};
+            d.absgrads};
   }
 };
 

@@ -1,0 +1,1 @@
+"""What every layer shares: models, cameras, geometry, numerical rules, errors and safe files."""

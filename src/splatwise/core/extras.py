@@ -1,0 +1,25 @@
+"""Optional dependencies, which are installed as extras of the package."""
+
+from importlib.util import find_spec
+
+from splatwise.core.errors import InputError
+
+_MODULES = {
+    "depth": "transformers",
+    "poses": "pycolmap",
+    "video": "av",
+    "viewer": "viser",
+    "webgpu": "wgpu",
+}
+
+
+def missing(extra: str, purpose: str) -> str | None:
+    """What to tell the user if the extra is not installed. It is not imported here."""
+    if find_spec(_MODULES[extra]):
+        return None
+    return f"{purpose} needs {_MODULES[extra]}: pip install 'splatwise[{extra}]'"
+
+
+def require(extra: str, purpose: str) -> None:
+    if message := missing(extra, purpose):
+        raise InputError(message)

@@ -1,0 +1,18 @@
+"""Renders as 8-bit pictures."""
+
+from pathlib import Path
+
+from PIL import Image
+from torch import Tensor
+
+from splatwise.core.files import atomic_write
+
+
+def to_picture(image: Tensor) -> Image.Image:
+    """Round an image [H, W, 3], where white is 1, to 8 bits."""
+    return Image.fromarray((image.clamp(0, 1) * 255).round().byte().cpu().numpy())
+
+
+def write_png(path: Path, picture: Image.Image) -> None:
+    with atomic_write(path) as file:
+        picture.save(file, "PNG", compress_level=1)

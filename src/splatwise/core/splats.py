@@ -1,0 +1,170 @@
+"""The model that formats, trainer and viewer pass to each other."""
+
+import math
+from collections.abc import Iterable
+from dataclasses import dataclass, replace
+from typing import Any, Self
+
+import numpy as np
+import torch
+from numpy.typing import NDArray
+from scipy.spatial import KDTree
+from torch import Tensor
+from torch.nn.functional import normalize, pad
+
+from splatwise.core.errors import InputError
+from splatwise.core.rules import MAX_SH_DEGREE as MAX_SH_DEGREE
+
+_SH_C0 = 0.5 / math.sqrt(math.pi)  # the constant spherical harmonic
+_DISC_THICKNESS = 1e-4  # of its shorter radius, as an ellipsoid
+
+Vector = tuple[float, float, float]
+
+
+@dataclass(frozen=True)
+class Viewpoint:
+    """A place to look from. Its points are relative to the model's origin, as the means are."""
+
+    eye: Vector
+    target: Vector  # the point looked at
+    fov: float  # radians, across the image's shorter side
+
+
+@dataclass(frozen=True)
+class Staging:
+    """How a model is best shown, as far as that is known."""
+
+    up: Vector | None = None  # a unit vector
+    view: Viewpoint | None = None  # to open on
+    antialiased: bool = False  # whether it was trained so, and so should be drawn so
+
+
+@dataclass(frozen=True)
+class Splats:
+    """N Gaussians as they are stored and optimised, before their activations."""
+
+    means: Tensor  # [N, 3], relative to `origin`
+    quats: Tensor  # [N, 4] wxyz, of any length
+    log_scales: Tensor  # [N, 3], or [N, 2] for the flat discs of 2DGS
+    opacity_logits: Tensor  # [N]
+    sh0: Tensor  # [N, 1, 3]
+    shN: Tensor  # [N, (degree + 1)^2 - 1, 3]
+    # Zero unless float32 cannot hold the capture's coordinates, as in a survey.
+    origin: Vector = (0.0, 0.0, 0.0)
+    staging: Staging = Staging()
+
+    def __len__(self) -> int:
+        return len(self.means)
+
+    @property
+    def sh_degree(self) -> int:
+        return math.isqrt(self.shN.shape[1] + 1) - 1
+
+    @property
+    def flat(self) -> bool:
+        """Whether these are the discs of 2DGS."""
+        return self.log_scales.shape[1] == 2
+
+    def to(self, device: torch.device | str) -> Self:
+        """The same model with its tensors on `device`."""
+        tensors = {name: x for name, x in vars(self).items() if isinstance(x, Tensor)}
+        moved: dict[str, Any] = {name: x.to(device) for name, x in tensors.items()}
+        return replace(self, **moved)
+
+
+def vector(values: Iterable[float]) -> Vector:
+    x, y, z = map(float, values)
+    return (x, y, z)
+
+
+def with_sh_degree(splats: Splats, degree: int) -> Splats:
+    """Without the harmonics above `degree`, or with zeros up to it."""
+    missing = (degree + 1) ** 2 - 1 - splats.shN.shape[1]
+    return replace(splats, shN=pad(splats.shN, (0, 0, 0, missing))) if missing else splats
+
+
+def as_ellipsoids(splats: Splats) -> Splats:
+    """With three scales: discs become very thin ellipsoids."""
+    if not splats.flat:
+        return splats
+    thickness = splats.log_scales.amin(dim=1, keepdim=True) + math.log(_DISC_THICKNESS)
+    return replace(splats, log_scales=torch.cat([splats.log_scales, thickness], dim=1))
+
+
+def as_discs(splats: Splats) -> Splats:
+    """With two scales: ellipsoids lose their shortest axis."""
+    if splats.flat:
+        return splats
+    shortest = splats.log_scales.argmin(dim=1, keepdim=True)
+    log_scales = splats.log_scales.gather(1, (shortest + shortest.new_tensor([1, 2])) % 3)
+    # A third of a turn about (1, 1, 1), one way or the other, makes the shortest axis the third.
+    (w, v), turn = splats.quats.split([1, 3], dim=1), 0.5 - shortest
+    across = v.roll(-1, 1) - v.roll(1, 1)
+    turned = torch.cat([w / 2 - turn * v.sum(1, keepdim=True), v / 2 + turn * (w + across)], dim=1)
+    return replace(splats, quats=splats.quats.where(shortest == 2, turned), log_scales=log_scales)
+
+
+def rgb_to_sh(rgb: Tensor) -> Tensor:
+    """The degree-0 coefficients that show as `rgb` (0 to 1) from every direction."""
+    return (rgb - 0.5) / _SH_C0
+
+
+def sh_to_rgb(sh0: Tensor) -> Tensor:
+    """The colour of degree-0 coefficients, not clamped. The inverse of `rgb_to_sh`."""
+    return sh0 * _SH_C0 + 0.5
+
+
+def splats_from_points(
+    points: Tensor,  # [P, 3]
+    colors: Tensor,  # [P, 3] in 0..1
+    sh_degree: int = 3,
+    opacity: float = 0.1,
+    seed: int = 0,
+) -> Splats:
+    """A round Gaussian at each point, as wide as the RMS distance to its three neighbours."""
+    if points.ndim != 2 or points.shape[1] != 3 or colors.shape != points.shape:
+        raise InputError(
+            f"points and colors must both be [P, 3], not {list(points.shape)} "
+            f"and {list(colors.shape)}"
+        )
+    if not points.isfinite().all():
+        raise InputError("points must be finite, but some are NaN or infinite")
+    if not 0 <= sh_degree <= MAX_SH_DEGREE:
+        raise InputError(f"sh_degree must be from 0 to {MAX_SH_DEGREE}, not {sh_degree}")
+    if not 0 < opacity < 1:
+        raise InputError(f"opacity must be above 0 and below 1, not {opacity}")
+
+    means = points.detach().to(torch.float32, copy=True)
+    count = len(means)
+    # Rotation does nothing to a sphere, but it varies the axes along which they later stretch.
+    quats = torch.randn(count, 4, generator=torch.Generator().manual_seed(seed))
+    return Splats(
+        means=means,
+        quats=normalize(quats).to(means),
+        log_scales=_spacing(means).log().to(means)[:, None].repeat(1, 3),
+        opacity_logits=means.new_full((count,), math.log(opacity / (1 - opacity))),
+        sh0=rgb_to_sh(colors.detach().to(means))[:, None],
+        shN=means.new_zeros(count, (sh_degree + 1) ** 2 - 1, 3),
+    )
+
+
+def _spacing(points: Tensor) -> Tensor:
+    """[P] RMS distance to the three nearest other places: positive, in the points' own unit."""
+    # Coincident points count once. A floor on the distance would depend on the scene's unit.
+    places, place_of_point = np.unique(points.cpu().double().numpy(), axis=0, return_inverse=True)
+    if len(places) < 2:
+        # The only length to be had is the distance from the origin.
+        length = float(np.linalg.norm(places)) or 1.0
+        return torch.full((len(points),), length / 100, dtype=torch.float64)
+    distances, _ = KDTree(places).query(places, k=min(4, len(places)))
+    spacing = np.sqrt(np.square(np.asarray(distances)[:, 1:]).mean(axis=1))
+    return torch.from_numpy(spacing[place_of_point.ravel()])
+
+
+def choose_origin(centre: NDArray[np.float64], radius: float) -> Vector:
+    """Zero if float32 can hold a scene of `radius` at `centre`; else a round position near it."""
+    # At 100 radii, float32's step is 1e-5 of the scene: about a late training step.
+    if not np.abs(centre).max() > 100 * radius > 0:
+        return (0.0, 0.0, 0.0)
+    x, y, z = (round(value, -math.floor(math.log10(radius))) for value in centre.tolist())
+    return (x, y, z)

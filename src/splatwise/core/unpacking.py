@@ -1,0 +1,133 @@
+"""Opening packed files from strangers: bounded memory, no way out of a folder, one error."""
+
+import io
+import json
+import math
+import os
+import struct
+import zlib
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path, PureWindowsPath
+from tokenize import TokenError
+from typing import IO, Any
+from zipfile import ZIP_DEFLATED, ZIP_STORED, BadZipFile, ZipFile
+
+import numpy as np
+from numpy.lib import format as npy
+from numpy.typing import NDArray
+from PIL import UnidentifiedImageError
+from PIL.Image import DecompressionBombError
+
+from splatwise.core.errors import InputError
+
+META = "meta.json"  # the index of a SOG, and of a PNG-compressed folder
+
+# What the readers of JSON, images, ZIP and NPY raise for a damaged file...
+DAMAGE = (
+    *(OSError, EOFError, SyntaxError, RuntimeError, struct.error, zlib.error),
+    *(BadZipFile, DecompressionBombError, TokenError),
+    # ...and what using a misshapen entry does.
+    *(ValueError, LookupError, TypeError, AttributeError, ArithmeticError),
+)
+# The tightest formats unpack to about 30 times their size.
+_MOST_RATIO = 256
+_ALWAYS_ALLOWED = 64 << 20  # bytes
+_LONGEST_CAUSE = 400  # characters; a library's message may quote any amount of the file
+
+
+@contextmanager
+def reading(path: str | os.PathLike[str]) -> Iterator[None]:
+    """Turn the signs of a bad file into an `InputError` that names it."""
+    try:
+        with np.errstate(all="ignore"):  # rows that are not finite are counted afterwards
+            yield
+    except DAMAGE as error:
+        cause = cause_of(error)
+        if isinstance(error, OSError) and error.filename and Path(error.filename) == Path(path):
+            cause = str(error.strerror)
+        raise InputError(f"{os.fspath(path)}: {cause:.{_LONGEST_CAUSE}}") from error
+
+
+def cause_of(error: Exception) -> str:
+    if isinstance(error, KeyError):
+        return f"{error} is missing"
+    if isinstance(error, UnidentifiedImageError):
+        return "an image is damaged, or is of the wrong kind"
+    if isinstance(error, OSError) and error.filename:
+        return f"{Path(error.filename).name}: {error.strerror}"
+    if isinstance(error, ValueError):
+        return str(error)
+    return f"it is damaged or truncated ({str(error) or type(error).__name__})"
+
+
+def check_size(unpacked: int, stored: int) -> None:
+    """Refuse to make `unpacked` bytes out of `stored` bytes, if no real file would ask for it."""
+    if unpacked > _ALWAYS_ALLOWED + _MOST_RATIO * stored:
+        raise ValueError(
+            f"its {stored:,} bytes would unpack to {unpacked:,}; the limit is "
+            f"{_MOST_RATIO} times its size, plus {_ALWAYS_ALLOWED >> 20} MiB"
+        )
+
+
+def check_name(name: str) -> None:
+    path = PureWindowsPath(name)  # which knows both kinds of slash
+    if path.anchor or ".." in path.parts or not path.parts:
+        raise InputError(f"the name {name!r} would lead outside the folder")
+
+
+def parse_json(data: bytes) -> Any:
+    """Whole numbers come as ints however they are spelt, since JSON has one kind of number."""
+
+    def number(text: str) -> float:
+        value = float(text)
+        return int(value) if value.is_integer() and abs(value) < 2**53 else value
+
+    try:
+        return json.loads(data, parse_float=number)
+    except ValueError as error:
+        raise ValueError(f"its JSON is missing or damaged ({error})") from error
+
+
+def in_memory(path: Path) -> io.BytesIO:
+    """For Pillow, which would ask a real file for as many bytes as a damaged length says."""
+    return io.BytesIO(path.read_bytes())
+
+
+def read_beside(path: Path, name: str) -> bytes:
+    """A file that the one at `path` refers to."""
+    check_name(name)
+    if not (neighbour := path.parent / name).is_file():
+        raise ValueError(f"{name!r}, which it needs, is not beside it")
+    return neighbour.read_bytes()
+
+
+@contextmanager
+def open_archive(path: Path) -> Iterator[ZipFile]:
+    """A ZIP file whose members declare sizes within the limit. Read no more than those."""
+    with ZipFile(path) as archive:
+        members = archive.infolist()
+        check_size(sum(member.file_size for member in members), path.stat().st_size)
+        # The other methods cannot be stopped at a given size.
+        if any(member.compress_type not in (ZIP_STORED, ZIP_DEFLATED) for member in members):
+            raise ValueError("it is packed with a method other than deflate")
+        yield archive
+
+
+def read_arrays(path: Path) -> dict[str, NDArray[Any]]:
+    """The arrays of an NPZ file. Nothing is unpickled."""
+    arrays = {}
+    with open_archive(path) as archive:
+        for member in archive.infolist():
+            with archive.open(member) as file:
+                arrays[member.filename.removesuffix(".npy")] = _read_array(file, member.file_size)
+    return arrays
+
+
+def _read_array(file: IO[bytes], size: int) -> NDArray[Any]:
+    first = npy.read_magic(file) == (1, 0)
+    shape, _, dtype = (npy.read_array_header_1_0 if first else npy.read_array_header_2_0)(file)
+    if math.prod(shape) * max(dtype.itemsize, 1) > size:
+        raise ValueError(f"it is truncated: too short for an array of shape {list(shape)}")
+    file.seek(0)
+    return npy.read_array(file, allow_pickle=False)

@@ -1,0 +1,1 @@
+"""Trimming, placing and filming a trained model."""

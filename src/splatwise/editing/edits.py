@@ -1,0 +1,113 @@
+"""Trimming a model and putting it in its place: what `splatwise convert` can do on the way."""
+
+from dataclasses import dataclass, fields
+
+import numpy as np
+import torch
+from scipy.spatial import KDTree
+from scipy.spatial.transform import Rotation
+from torch import Tensor
+
+from splatwise.core.activations import sigmoid
+from splatwise.core.errors import InputError
+from splatwise.core.splats import Splats, Vector, with_sh_degree
+from splatwise.core.transform import moved, transformed
+from splatwise.formats.rows import take
+
+_UP = (0.0, -1.0, 0.0)  # what viewers take for up in a PLY file
+_NEIGHBOURS = 8
+_LONELINESS = 4  # how many times further off a stray's neighbours are than theirs
+
+
+@dataclass(frozen=True)
+class Edits:
+    """Done in this order. Places are in the world, that is with the model's origin added."""
+
+    box: tuple[float, float, float, float, float, float] | None = None  # two opposite corners
+    sphere: tuple[float, float, float, float] | None = None  # centre and radius
+    min_opacity: float | None = None
+    drop_strays: bool = False
+    sh_degree: int | None = None
+    upright: bool = False
+    rotate: Vector | None = None  # degrees about x, then y, then z
+    scale: float | None = None
+    move: Vector | None = None
+
+    def __post_init__(self) -> None:
+        for field in fields(self):
+            value = getattr(self, field.name)
+            # A box may be open on some sides.
+            numbers = np.array(value or 0, np.float64)
+            if (np.isnan(numbers) if field.name == "box" else ~np.isfinite(numbers)).any():
+                raise InputError(f"{field.name} must be finite, not {value}")
+        if self.sphere and self.sphere[3] <= 0:
+            raise InputError(f"the sphere's radius must be above 0, not {self.sphere[3]}")
+        if not 0 <= (self.min_opacity or 0) <= 1:
+            raise InputError(f"min_opacity must be from 0 to 1, not {self.min_opacity}")
+        if self.scale is not None and not 1e-12 <= self.scale <= 1e12:
+            raise InputError(f"scale must be from 1e-12 to 1e12, not {self.scale}")
+
+
+def edit(splats: Splats, edits: Edits) -> tuple[Splats, dict[str, int]]:
+    """The edited model, and how many Gaussians were dropped for each reason."""
+    if edits.sh_degree not in (None, *range(splats.sh_degree + 1)):
+        raise InputError(
+            f"sh_degree must be from 0 to the model's {splats.sh_degree}, not {edits.sh_degree}"
+        )
+    matrix = _matrix(splats, edits)
+    splats, dropped = _trimmed(splats, edits)
+    if edits.sh_degree is not None:
+        splats = with_sh_degree(splats, edits.sh_degree)
+    if (matrix != np.eye(3)).any():
+        splats = transformed(splats, matrix)
+    return (moved(splats, edits.move) if edits.move else splats), dropped
+
+
+def strays(splats: Splats) -> Tensor:
+    """[N] mask of the Gaussians that float alone.
+
+    Each is judged by its own neighbours, as a background is rightly sparser than its subject.
+    """
+    places, place_of = np.unique(splats.means.numpy(), axis=0, return_inverse=True)
+    if len(places) <= _NEIGHBOURS:
+        return torch.zeros(len(splats), dtype=torch.bool)
+    tree = KDTree(places)
+    distances, neighbours = tree.query(places, _NEIGHBOURS + 1, workers=torch.get_num_threads())
+    gaps = np.asarray(distances)[:, -1]
+    lonely = gaps > _LONELINESS * np.median(gaps[np.asarray(neighbours)[:, 1:]], axis=1)
+    # One that is large enough to reach its neighbours is part of their surface.
+    reach = 3 * splats.log_scales.amax(dim=1).exp().numpy()
+    return torch.from_numpy(lonely[place_of.ravel()] & (gaps[place_of.ravel()] > reach))
+
+
+def _trimmed(splats: Splats, edits: Edits) -> tuple[Splats, dict[str, int]]:
+    dropped = {}
+
+    def keep(kept: Tensor, reason: str) -> None:
+        nonlocal splats
+        dropped[reason] = len(splats) - int(kept.sum())
+        if len(splats) and not kept.any():
+            raise InputError(f"nothing would be left: all {len(splats):,} Gaussians are {reason}")
+        splats = take(splats, kept)
+
+    origin = torch.tensor(splats.origin, dtype=torch.float64)
+    if edits.box:
+        low, high = (origin.new_tensor(edits.box).view(2, 3) - origin).aminmax(dim=0)
+        keep(((low <= splats.means) & (splats.means <= high)).all(dim=1), "outside the box")
+    if edits.sphere:
+        offsets = splats.means - (origin.new_tensor(edits.sphere[:3]) - origin)
+        keep(offsets.norm(dim=1) <= edits.sphere[3], "outside the sphere")
+    if edits.min_opacity is not None:
+        keep(sigmoid(splats.opacity_logits) >= edits.min_opacity, "faint")
+    if edits.drop_strays:
+        keep(~strays(splats), "stray")
+    return splats, dropped
+
+
+def _matrix(splats: Splats, edits: Edits) -> np.ndarray:
+    turn = Rotation.from_euler("xyz", edits.rotate or (0, 0, 0), degrees=True)
+    if edits.upright:
+        if splats.staging.up is None:
+            raise InputError("this model does not record which way is up: turn it with --rotate")
+        turn *= Rotation.align_vectors([_UP], [splats.staging.up])[0]  # by the shortest way
+    return turn.as_matrix().round(15) * (edits.scale or 1)

@@ -1,0 +1,94 @@
+"""A model's origin and staging as a few named lists of numbers, which most formats can carry.
+
+Where a format has three scales, discs are stored as thin ellipsoids, and a note says so.
+"""
+
+import math
+from collections.abc import Iterable
+from contextlib import suppress
+from dataclasses import replace
+from typing import Any
+
+from splatwise.core.splats import Splats, Staging, Vector, Viewpoint, vector
+
+Metadata = dict[str, list[float]]
+
+KEY = "splatwise"  # the first word of a comment, or the member of a JSON object
+_LENGTHS = {"origin": 3, "up": 3, "view": 7, "antialiased": 1, "discs": 1}
+_ANTIALIASED = "SplatRenderMode: mip"  # the comment that other tools know
+
+
+def of(splats: Splats) -> Metadata:
+    """Only what differs from the defaults."""
+    staging, view = splats.staging, splats.staging.view
+    metadata = {
+        "origin": splats.origin if any(splats.origin) else None,
+        "up": staging.up,
+        "view": (*view.eye, *view.target, view.fov) if view else None,
+        "antialiased": (1,) if staging.antialiased else None,
+        "discs": (1,) if splats.flat else None,
+    }
+    return {name: [*map(float, values)] for name, values in metadata.items() if values is not None}
+
+
+def origin_in(metadata: Metadata) -> Vector:
+    return vector(metadata.get("origin", [0.0] * 3))
+
+
+def applied(splats: Splats, stored: object) -> Splats:
+    """`splats` with the notes in what a file holds."""
+    metadata = checked(stored)
+    up, view = metadata.get("up"), metadata.get("view")
+    staging = Staging(
+        up=vector(up) if up else None,
+        view=Viewpoint(vector(view[:3]), vector(view[3:6]), view[6]) if view else None,
+        antialiased=any(metadata.get("antialiased", [])),
+    )
+    log_scales = splats.log_scales
+    if any(metadata.get("discs", [])):
+        log_scales = log_scales[:, :2].contiguous()
+    origin = origin_in(metadata) if "origin" in metadata else splats.origin
+    return replace(splats, log_scales=log_scales, origin=origin, staging=staging)
+
+
+def checked(stored: object) -> Metadata:
+    """The notes in what a file holds. Names that a later version may add are passed over."""
+    if not isinstance(stored, dict):
+        raise ValueError(f"its {KEY} entry is not a table")
+    metadata = {name: _numbers(name, stored[name]) for name in _LENGTHS if name in stored}
+    if not _is_length(math.hypot(*metadata.get("up", [1]))):
+        raise ValueError(f"its {KEY} up is no direction")
+    if view := metadata.get("view"):
+        eye, target, fov = view[:3], view[3:6], view[6]
+        if not (_is_length(math.dist(eye, target)) and _is_length(fov) and fov < math.pi):
+            raise ValueError(f"its {KEY} view looks nowhere")
+    return metadata
+
+
+def to_comments(metadata: Metadata) -> list[str]:
+    return [
+        _ANTIALIASED if name == "antialiased" else " ".join([KEY, name, *map(repr, values)])
+        for name, values in metadata.items()
+    ]
+
+
+def from_comments(comments: Iterable[str]) -> Metadata:
+    stored: dict[str, list[str]] = {}
+    for comment in comments:
+        words = comment.split()
+        if comment.lower() == _ANTIALIASED.lower():
+            stored["antialiased"] = ["1"]
+        elif words[:1] == [KEY] and words[1:]:
+            stored[words[1]] = words[2:]
+    return checked(stored)
+
+
+def _is_length(value: float) -> bool:
+    return 1e-18 < value < 1e18  # so that float32 holds its square
+
+
+def _numbers(name: str, stored: Any) -> list[float]:
+    with suppress(TypeError, ValueError):
+        if len(stored) == _LENGTHS[name] and all(math.isfinite(float(value)) for value in stored):
+            return [*map(float, stored)]
+    raise ValueError(f"its {KEY} {name} is not {_LENGTHS[name]} finite numbers")

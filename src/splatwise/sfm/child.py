@@ -1,0 +1,58 @@
+"""Running the solver in a process of its own.
+
+pycolmap brings its own zlib and OpenMP, which clash with Pillow's and torch's; it logs to stderr,
+aborts on a failed check, and does not stop for Ctrl-C.
+"""
+
+import json
+import os
+import subprocess
+import sys
+from collections.abc import Callable, Iterable, Mapping
+from contextlib import AbstractContextManager
+from itertools import groupby, islice
+from pathlib import Path
+
+from splatwise.core.errors import InputError
+
+# Given a label and a total, yields what to call with a note as each piece of work ends.
+Progress = Callable[[str, int], AbstractContextManager[Callable[[str], None]]]
+
+# The solver's own threads do the sharing out.
+_ONE_THREAD = dict.fromkeys(("OMP_NUM_THREADS", "OPENBLAS_NUM_THREADS", "MKL_NUM_THREADS"), "1")
+
+
+def solve_in_child(work: Path, job: Mapping[str, object], log: Path, progress: Progress) -> None:
+    """Pose the photos in `work/images`. The model, if there is one, is left in `work/sparse/0`."""
+    (work / "job.json").write_text(json.dumps(job))
+    # -P, or a stray numpy.py in the user's folder would be imported.
+    command = [sys.executable, "-P", "-m", "splatwise.sfm.solver", str(work.absolute())]
+    with (
+        log.open("wb") as errors,
+        subprocess.Popen(
+            command,
+            stdin=subprocess.PIPE,  # whose closing tells the solver that we are gone
+            stdout=subprocess.PIPE,
+            stderr=errors,
+            env=os.environ | _ONE_THREAD,
+        ) as child,
+    ):
+        try:
+            _follow(child.stdout or (), progress)
+            status = child.wait()
+        finally:
+            child.kill()
+    if status:
+        cause = (
+            f"signal {-status}, perhaps for want of memory" if status < 0 else f"status {status}"
+        )
+        raise InputError(f"the pose solver ended with {cause}; its messages are in {log}")
+
+
+def _follow(lines: Iterable[bytes], progress: Progress) -> None:
+    """Each line of the solver's is `[stage, total]`, for one piece of that stage's work."""
+    pieces = (json.loads(line) for line in lines if line.startswith(b'["'))
+    for (stage, total), group in groupby(pieces):
+        with progress(stage, total) as advance:
+            for _ in islice(group, 1, None):  # the first only opens the stage
+                advance("")

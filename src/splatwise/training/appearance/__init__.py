@@ -1,0 +1,1 @@
+"""The appearance model: what lies between a render and its photo."""

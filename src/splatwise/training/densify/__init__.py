@@ -1,0 +1,1 @@
+"""Densification: adding and pruning Gaussians in training."""

@@ -1,0 +1,1 @@
+"""Whole runs, from files on disk to a folder of results."""

@@ -1,0 +1,1 @@
+"""One training step: render, take the loss, go backward and update."""
