@@ -144,6 +144,9 @@ class RasterSettings:
     footprint: Footprint = Footprint.CONIC
     hit_depth: bool = False  # the last channel becomes the depth at which the ray meets the splat
     absgrad: bool = False
+    # For surfels: `absgrad` is of a shift of the whole disc, and not of its filter alone.
+    whole_absgrad: bool = False
+    surface: bool = False  # also draw the distortion and the median of the last channel
 
     @property
     def grid(self) -> tuple[int, int]:

@@ -1,8 +1,8 @@
 """The model that formats, trainer and viewer pass to each other."""
 
 import math
-from collections.abc import Iterable
-from dataclasses import dataclass, replace
+from collections.abc import Iterable, Mapping
+from dataclasses import dataclass, field, replace
 from typing import Any, Self
 
 import numpy as np
@@ -52,6 +52,7 @@ class Splats:
     # Zero unless float32 cannot hold the capture's coordinates, as in a survey.
     origin: Vector = (0.0, 0.0, 0.0)
     staging: Staging = Staging()
+    attributes: Mapping[str, Tensor] = field(default_factory=dict)  # each [N] or [N, F]
 
     def __len__(self) -> int:
         return len(self.means)
