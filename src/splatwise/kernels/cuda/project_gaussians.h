@@ -77,7 +77,7 @@ struct Sampling : Scene, Lenses<false> {
                                   const Covariance& d_covariance) const {
     auto d = result.backward(pose(r).rotation, shutter(r), lens, sigma(), d_pixel, d_depth,
                              d_covariance);
-    return {{d.mean, shape(r).backward(d.axes), d.pose}, {}, join(d.spin, d.drift)};
+    return {{d.mean, shape(r).backward(d.axes), d.pose, {}}, {}, join(d.spin, d.drift)};
   }
 };
 

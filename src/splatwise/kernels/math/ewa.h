@@ -17,6 +17,7 @@ struct Ewa {
   struct Gradient {
     Vec<T, 3> mean;
     Pose<T> pose;
+    Vec<T, 4> intrinsics;  // fx, fy, cx, cy
   };
 
   SW_INLINE Ewa(const Vec<T, 3>& mean, const Pose<T>& pose, const Lens& lens)
@@ -29,11 +30,12 @@ struct Ewa {
   SW_INLINE Gradient backward(const Lens& lens, const Vec<T, 2>& d_pixel, const T& d_depth,
                               const Mat<T, 2, 3>& d_to_screen) const {
     auto varied = lens.linearize(variables(point));
-    Vec<T, 3> d_point = pull_back(varied.pixel, d_pixel) +
-                        pull_back(varied.jacobian, d_to_screen * transpose(rotation));
+    Mat<T, 2, 3> d_jacobian = d_to_screen * transpose(rotation);
+    Vec<T, 3> d_point = pull_back(varied.pixel, d_pixel) + pull_back(varied.jacobian, d_jacobian);
     d_point[2] = d_point[2] + d_depth;
     return {transpose(rotation) * d_point,
-            {transpose(local.jacobian) * d_to_screen + d_point * transpose(mean), d_point}};
+            {transpose(local.jacobian) * d_to_screen + d_point * transpose(mean), d_point},
+            lens.intrinsics_backward(point, local, {d_pixel, d_jacobian})};
   }
 };
 

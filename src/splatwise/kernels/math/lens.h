@@ -48,10 +48,33 @@ struct Lens {
     return {to_pixel(slope), perspective(held(slope), p[2], fx, fy)};
   }
 
+  // From the gradient of a pixel that `project` gave to that of (fx, fy, cx, cy).
+  template <class T>
+  SW_INLINE Vec<T, 4> intrinsics_backward(const Vec<T, 2>& pixel, const Vec<T, 2>& d_pixel) const {
+    Vec<T, 2> point = from_pixel(pixel);
+    return {d_pixel[0] * point[0], d_pixel[1] * point[1], d_pixel[0], d_pixel[1]};
+  }
+
+  // The same for `local`, which is linearize(p). Each row of the Jacobian is proportional to its
+  // focal length, and the edge at which it is held is fixed in pixels, so it moves with all four.
+  template <class T>
+  SW_INLINE Vec<T, 4> intrinsics_backward(const Vec<T, 3>& p, const Linearized<T>& local,
+                                          const Linearized<T>& d) const {
+    Vec<T, 4> d_intrinsics = intrinsics_backward(local.pixel, d.pixel);
+    Vec<T, 2> edge = held(from_pixel(local.pixel)), d_edge = edge_backward(p, d.jacobian);
+    SW_UNROLL for (int i = 0; i < 2; ++i) {
+      float inverse_focal = 1.0f / (i ? fy : fx);
+      T d_stretch = dot(row(d.jacobian, i), row(local.jacobian, i)) - d_edge[i] * edge[i];
+      d_intrinsics[i] = d_intrinsics[i] + inverse_focal * d_stretch;
+      d_intrinsics[2 + i] = d_intrinsics[2 + i] - inverse_focal * d_edge[i];
+    }
+    return d_intrinsics;
+  }
+
   // The unit direction through a pixel of any but an orthographic camera; zero if there is none.
   template <class T>
   SW_INLINE Vec<T, 3> ray(const Vec<T, 2>& pixel) const {
-    Vec<T, 2> target = {(pixel[0] - cx) / fx, (pixel[1] - cy) / fy};
+    Vec<T, 2> target = from_pixel(pixel);
     if (kind == LensKind::kPinhole) return Normalized(join(target, Vec<T, 1>{1.0f})).unit;
     return kind == LensKind::kOpenCv ? opencv().ray(target) : angular().ray(target);
   }
@@ -83,6 +106,11 @@ struct Lens {
   }
 
   template <class T>
+  SW_INLINE Vec<T, 2> from_pixel(const Vec<T, 2>& pixel) const {
+    return {(pixel[0] - cx) / fx, (pixel[1] - cy) / fy};
+  }
+
+  template <class T>
   SW_INLINE Vec<T, 2> held(const Vec<T, 2>& point) const {
     float dx = kFrustumMargin * width, dy = kFrustumMargin * height;
     return {clamp(point[0], T((-dx - cx) / fx), T((width + dx - cx) / fx)),
@@ -107,9 +135,38 @@ struct Lens {
         slope[i] = select((point[i] < edge[i]) | (point[i] > edge[i]), edge[i] / gain, slope[i]);
       }
     }
-    Mat<T, 2, 2> bend = jacobian(distort(variables(slope)));
-    bend = {fx * bend[0], fx * bend[1], fy * bend[2], fy * bend[3]};
-    return {to_pixel(point), bend * perspective(slope, p[2], 1, 1)};
+    return {to_pixel(point), through(jacobian(distort(variables(slope))), slope, p[2])};
+  }
+
+  // The Jacobian of the whole lens, given that of its distortion.
+  template <class T>
+  SW_INLINE Mat<T, 2, 3> through(const Mat<T, 2, 2>& bend, const Vec<T, 2>& slope,
+                                 const T& z) const {
+    return Mat<T, 2, 2>{fx * bend[0], fx * bend[1], fy * bend[2], fy * bend[3]} *
+           perspective(slope, z, 1, 1);
+  }
+
+  // From the Jacobian's gradient to that of the edge at which it is held; zero where it is free.
+  // All of it is inline, so that it vanishes from a kernel that does not read it.
+  template <class T>
+  SW_INLINE Vec<T, 2> edge_backward(const Vec<T, 3>& p, const Mat<T, 2, 3>& d_jacobian) const {
+    if (kind == LensKind::kOrtho || kind == LensKind::kAngular) return Vec<T, 2>::zero();
+    const bool bends = kind == LensKind::kOpenCv;
+    Vec<T, 2> slope = slope_of(p), point = bends ? opencv().distort(slope) : slope;
+    Vec<T, 2> edge = held(point);
+    MaskOf<T> is_held[2];
+    SW_UNROLL for (int i = 0; i < 2; ++i) is_held[i] = (point[i] < edge[i]) | (point[i] > edge[i]);
+
+    Vec<T, 2> d_edge = -1.0f / p[2] * Vec<T, 2>{fx * d_jacobian(0, 2), fy * d_jacobian(1, 2)};
+    if (bends) {
+      T gain = opencv().gain(dot(slope, slope));
+      SW_UNROLL for (int i = 0; i < 2; ++i) slope[i] = select(is_held[i], edge[i] / gain, slope[i]);
+      auto varied = variables(slope);
+      auto whole = through(jacobian(opencv().distort(variables(varied))), varied,
+                           Dual<T, 2>(p[2], Vec<T, 2>::zero()));
+      d_edge = 1.0f / gain * pull_back(whole, d_jacobian);
+    }
+    return {select(is_held[0], d_edge[0], T(0.0f)), select(is_held[1], d_edge[1], T(0.0f))};
   }
 };
 

@@ -14,13 +14,14 @@ struct ViewGradient {
   Vec<T, 3> mean;
   typename Shape<T>::Gradient shape;
   Pose<T> pose;
+  Vec<T, 4> intrinsics;  // fx, fy, cx, cy
 };
 
 template <class T>
 struct SurfelView {
   Vec<T, 3> mean;
-  Shape<T> shape;  // the third axis is the unit normal
-  Mat3<T> rotation, K, transform;
+  Shape<T> shape;                         // the third axis is the unit normal
+  Mat3<T> rotation, K, frame, transform;  // frame: the disc's two axes and centre, in the camera
   Vec<T, 3> normal;
   T facing;  // 1 or -1, to turn the normal to the camera
 
@@ -32,7 +33,8 @@ struct SurfelView {
         K{lens.fx, 0.0f, lens.cx, 0.0f, lens.fy, lens.cy, 0.0f, 0.0f, 1.0f} {
     Mat3<T> axes = rotation * shape.axes;
     Vec<T, 3> point = pose(mean);
-    transform = K * from_columns(column(axes, 0), column(axes, 1), point);
+    frame = from_columns(column(axes, 0), column(axes, 1), point);
+    transform = K * frame;
     facing = select(dot(column(axes, 2), point) < 0.0f, T(1.0f), T(-1.0f));
     normal = facing * column(axes, 2);
   }
@@ -46,9 +48,11 @@ struct SurfelView {
     Mat3<T> d_axes = from_columns(column(d_camera, 0), column(d_camera, 1), facing * d_normal);
     auto d_shape = shape.backward(back * d_axes);
     d_shape.scales[2] = 0.0f;
+    Mat3<T> d_K = d_transform * transpose(frame);
     return {back * d_point,
             d_shape,
-            {d_axes * transpose(shape.axes) + d_point * transpose(mean), d_point}};
+            {d_axes * transpose(shape.axes) + d_point * transpose(mean), d_point},
+            {d_K(0, 0), d_K(1, 1), d_K(0, 2), d_K(1, 2)}};
   }
 };
 
@@ -78,7 +82,8 @@ struct LocalView {
     Mat3<T> d_turned = scale_columns(transpose(d_whiten), inverse);
     return {back * d_point,
             {shape.rotation_backward(back * d_turned), d_scales},
-            {d_turned * transpose(shape.rotation) + d_point * transpose(mean), d_point}};
+            {d_turned * transpose(shape.rotation) + d_point * transpose(mean), d_point},
+            Vec<T, 4>::zero()};
   }
 };
 

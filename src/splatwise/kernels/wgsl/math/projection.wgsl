@@ -75,6 +75,7 @@ struct Ewa {
 struct EwaGradient {
   mean: vec3f,
   view: mat3x4f,  // a column for each row
+  intrinsics: vec4f,  // fx, fy, cx, cy
 }
 
 fn ewa_at(mean: vec3f) -> Ewa {
@@ -96,15 +97,21 @@ fn ewa_backward(e: Ewa, d_pixel: vec2f, d_depth: f32, d_to_screen: mat2x3f) -> E
   let rotation = mat3x3f(params.view[0].xyz, params.view[1].xyz, params.view[2].xyz);
   let zoom = params.focal / e.depth;
   let d_rows = mat2x3f(zoom.x * d_to_screen[0], zoom.y * d_to_screen[1]);
-  let d_slope = params.focal * d_pixel - select(vec2f(), rotation[2] * d_rows, e.held == e.slope);
-  let d_scale = dot(d_to_screen[0], e.to_screen[0]) + dot(d_to_screen[1], e.to_screen[1]);
+  let d_held = -(rotation[2] * d_rows);
+  let d_slope = params.focal * d_pixel + select(vec2f(), d_held, e.held == e.slope);
+  let d_stretch = vec2f(dot(d_to_screen[0], e.to_screen[0]), dot(d_to_screen[1], e.to_screen[1]));
+  let d_scale = d_stretch.x + d_stretch.y;
   let d_point = vec3f(d_slope, -dot(d_slope, e.slope) - d_scale) / e.depth + vec3f(0, 0, d_depth);
+  // The edge at which the slope is held is fixed in pixels, so it moves with the intrinsics.
+  let d_edge = select(d_held, vec2f(), e.held == e.slope);
+  let d_focal = d_pixel * e.slope + (d_stretch - d_edge * e.held) / params.focal;
+  let d_principal = d_pixel - d_edge / params.focal;
   let mean = vec4f(e.mean, 1);
   return EwaGradient(rotation * d_point, mat3x4f(
     d_point.x * mean + vec4f(d_rows[0], 0),
     d_point.y * mean + vec4f(d_rows[1], 0),
     d_point.z * mean - vec4f(d_rows * e.held, 0),
-  ));
+  ), vec4f(d_focal, d_principal));
 }
 
 struct Screen {
