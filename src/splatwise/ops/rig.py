@@ -185,14 +185,14 @@ def _fill_opencv(lens: OpenCvLens, radial: Tensor) -> None:
     p = lens.tangential.norm(dim=-1, keepdim=True).numpy()
     s = lens.thin_prism.view(-1, 2, 2).norm(dim=1).numpy()
     least_radius = r * above / below - (3 * p + s[:, :1]) * r**2 - s[:, 1:] * r**4
-    lens.max_r2[:, 0] = torch.from_numpy(_end_of_densification(r, least_radius) ** 2)
+    lens.max_r2[:, 0] = torch.from_numpy(_end_of_growth(r, least_radius) ** 2)
 
 
 def _fill_fisheye(lens: AngularLens, radial: Tensor) -> None:
     lens.to_radius[:, 1] = lens.to_angle[:, 1] = lens.radius_is_exact[:] = lens.shear[:, 0] = 1
     lens.to_radius[:, 3::2] = radial
     theta = np.linspace(0, math.pi, 2048)
-    growth_ends = _end_of_densification(theta, polynomial.polyval(theta, lens.to_radius.numpy().T))
+    growth_ends = _end_of_growth(theta, polynomial.polyval(theta, lens.to_radius.numpy().T))
     lens.max_angle[:, 0] = torch.from_numpy(growth_ends).clamp(max=math.pi)
 
 
@@ -210,7 +210,7 @@ def _fill_ftheta(lens: AngularLens, given: FThetaCameraDistortionParameters) -> 
     lens.radius_is_exact[:] = given.reference_poly is FThetaPolynomialType.ANGLE_TO_PIXELDIST
 
 
-def _end_of_densification(x: _Array, curves: _Array) -> _Array:
+def _end_of_growth(x: _Array, curves: _Array) -> _Array:
     """For each curve [I, len(x)], the last x before its first peak; infinity if it has none."""
     falls = ~(np.diff(curves) > 0)
     return np.where(falls.any(-1), x[(falls.argmax(-1) - 1).clip(0)], np.inf)
