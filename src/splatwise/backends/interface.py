@@ -25,7 +25,12 @@ Gradients = Sequence[Tensor | None]
 Pullback = Callable[..., Gradients]
 Stage = tuple[Sequence[Tensor], Pullback]
 
-PLANES = ("image", "alpha", "distortion", "median")  # `composite`'s results; the last two for discs
+PLANES = (
+    "image",
+    "alpha",
+    "distortion",
+    "median",
+)  # `composite`'s results; the last two are `surface`
 
 
 def as_gradients(
@@ -148,6 +153,10 @@ class RasterSettings:
     whole_absgrad: bool = False
     surface: bool = False  # also draw the distortion and the median of the last channel
 
+    def __post_init__(self) -> None:
+        if self.surface and self.footprint is Footprint.RAY:
+            raise ValueError("the distortion and the median are drawn only of conics and surfels")
+
     @property
     def grid(self) -> tuple[int, int]:
         """The tiles across and down."""
@@ -199,9 +208,9 @@ class Backend(Protocol):
     def composite(self, inputs: RasterInputs, raster: RasterSettings, rows: Rows) -> Stage:
         """Images [I, H, W, D] and alphas [I, H, W, 1].
 
-        Surfels add the distortion and the median of the last channel, each [I, H, W, 1].
+        `surface` adds the distortion and the median of the last channel, each [I, H, W, 1].
         The pullback adds one last result: with `absgrad`, the sum over pixels of the magnitudes
-        of the gradient of `means2d`, [M, 2].
+        of the gradient of `means2d` or, with `whole_absgrad`, of a shift of the splat, [M, 2].
         """
 
     def trace(

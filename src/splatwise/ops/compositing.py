@@ -84,7 +84,9 @@ def rasterize_to_pixels_2dgs(
         backgrounds=behind if behind is None else torch.nn.functional.pad(behind, (3, 0)),
     )
     backend, owner = backend_for(inputs.means2d, Feature.SURFELS), means2d if absgrad else None
-    image, alpha, distortion, median = lists.composite(backend, inputs, footprint, owner)
+    image, alpha, distortion, median = lists.composite(
+        backend, inputs, footprint, owner, surface=True
+    )
     normal_image, image = stages.split_channels(image, [3, colors.shape[-1]])
     return image, alpha, normal_image, distortion, median
 

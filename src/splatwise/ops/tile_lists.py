@@ -74,6 +74,7 @@ class TileLists:
         inputs: RasterInputs,  # a row for each splat
         footprint: Footprint,
         absgrad_owner: Tensor | None = None,
+        surface: bool = False,
     ) -> Sequence[Tensor]:
         listed, raster, rows = self._listed(inputs, footprint)
 
@@ -83,7 +84,7 @@ class TileLists:
             stages.leave_absgrad(absgrad_owner, total)
 
         ids, splats = self.ids, len(inputs.means2d)
-        raster = replace(raster, absgrad=absgrad_owner is not None)
+        raster = replace(raster, absgrad=absgrad_owner is not None, surface=surface)
         planes = stages.composite(backend, listed, raster, rows, leave)
         return [plane.view(*self.images, *plane.shape[1:]) for plane in planes]
 

@@ -90,6 +90,7 @@ def rasterization_2dgs(
         footprint=Footprint.SURFEL,
         hit_depth=depth_at == "intersection",
         absgrad=absgrad,
+        surface=True,
     )
     meta = describe(setup, shown, raster, rows)
     densify = meta["gradient_2dgs"] = torch.zeros_like(shown["means2d"], requires_grad=True)

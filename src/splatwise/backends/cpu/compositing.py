@@ -129,6 +129,8 @@ class _Frame:
 
     def backward(self, gradients: Arguments) -> None:
         slot_floats = self._size_of("slot")
+        surface = "d_distortion" in gradients or "d_median" in gradients
+        kernel = "blend_surface_backward" if surface else "blend_backward"
         for index, part in enumerate(self._parts()):
             more = {
                 name: scratch(*x.shape)
@@ -140,7 +142,7 @@ class _Frame:
                 "slots": scratch(total, slot_floats),
                 "filled": scratch(total, dtype=torch.bool),
             }
-            self._run("blend_backward", part | sums | gradients | more)
+            self._run(kernel, part | sums | gradients | more)
             for name, share in more.items():
                 gradients[name] += share
 
@@ -166,6 +168,7 @@ class _Frame:
             return
 
         tile_pixels = self._kernels.tile_height * self._kernels.tile_width
+        surface = self._raster.surface
         state |= {
             "total": total,
             "pairs": scratch(total, 2, dtype=torch.int64),
@@ -173,10 +176,10 @@ class _Frame:
             "first_slot": scratch(count + 1, dtype=torch.int32),
             "blended": scratch(tiles, dtype=torch.int32),
             "tile_states": scratch(tiles, 2, tile_pixels),
-            "surfaces": scratch(tiles, 4, tile_pixels) if "median" in planes else None,
+            "surfaces": scratch(tiles, 4, tile_pixels) if surface else None,
         }
         self._kernels("place_pairs", **state)
-        self._run("blend", state | planes)
+        self._run("blend_surface" if surface else "blend", state | planes)
         yield state
 
     def _size_of(self, thing: str) -> int:
@@ -193,7 +196,7 @@ def _frames(
 
 
 def _planes(raster: RasterSettings, images: int, channels: int) -> dict[str, Tensor]:
-    depths = [channels, 1, 1, 1] if raster.footprint is Footprint.SURFEL else [channels, 1]
+    depths = [channels, 1, 1, 1] if raster.surface else [channels, 1]
     return {
         name: empty(images, raster.height, raster.width, depth)
         for name, depth in zip(PLANES, depths, strict=False)
@@ -202,10 +205,9 @@ def _planes(raster: RasterSettings, images: int, channels: int) -> dict[str, Ten
 
 def _family(inputs: RasterInputs, raster: RasterSettings) -> str:
     """The footprint's name in `kernels/cpu/composite_*.cpp`."""
-    if raster.footprint is Footprint.CONIC:
-        return "conic_absgrad" if raster.absgrad else "conic"
-    if raster.footprint is Footprint.SURFEL:
-        name = "surfel"
-    else:
+    name = raster.footprint.value
+    if raster.footprint is Footprint.RAY:
         name = "fan" if inputs.origins is None else "field"
-    return f"{name}_hit" if raster.hit_depth else name
+    if raster.hit_depth and raster.footprint is not Footprint.CONIC:
+        name += "_hit"
+    return f"{name}_absgrad" if raster.absgrad else name

@@ -45,7 +45,7 @@ class Frame:
         self._launch, self._inputs, self._raster = launch, inputs, raster
         self._bins = bins = Bins(launch, inputs, raster, rows, window)
         self._parameters = bins.channels, raster.tile_size % _WARP_WIDTH != 0
-        size, surface = (rows.images, raster.height, raster.width), bins.family == "Surfel"
+        size, surface = (rows.images, raster.height, raster.width), bool(raster.surface)
 
         def integers(*shape: int) -> Tensor:
             return launch.empty(*shape, dtype=torch.int32)
@@ -64,18 +64,17 @@ class Frame:
         depths = [bins.channels, 1, 1, 1] if surface else [bins.channels, 1]
         self.planes = [launch.empty(*size, depth) for depth in depths]
         planes = dict(zip(PLANES, self.planes, strict=False))
-        self._run("Blend", **planes, transmittances=transmittances)
+        self._run("Blend", surface, **planes, transmittances=transmittances)
 
     def backward(self, d_planes: Gradients, reduction: Reduction, ordered: bool) -> Gradients:
         launch, inputs, raster, bins = self._launch, self._inputs, self._raster, self._bins
-        absgrad = bool(raster.absgrad)
-        footprint = variant("Conic", absgrad) if bins.family == "Conic" else bins.footprint
-        values = _footprint_sums(raster) + bins.channels
+        footprint, footprint_sums = _backward_footprint(raster, bins)
+        values = footprint_sums + bins.channels
         sums = launch.zeros(len(bins.slots) if ordered else bins.count, values)
         d_rays = launch.gradient_buffers(inputs[5:])
-        kernel = variant(
-            "BlendBackward", footprint, *self._parameters, f"Reduction::{reduction.value}", ordered
-        )
+        surface = any(d is not None for d in d_planes[2:])
+        options = surface, f"Reduction::{reduction.value}", ordered
+        kernel = variant("BlendBackward", footprint, *self._parameters, *options)
         gradients = as_gradients(PLANES[: len(d_planes)], d_planes)
         gradients |= as_gradients(RasterInputs._fields[5:], d_rays)
         launch("blend_backward", kernel, bins.tiles, **self._arguments, **gradients, sums=sums)
@@ -107,8 +106,8 @@ class Frame:
         self._run("Trace", cursors=counts.cumsum(0) - counts, blends=rows)
         return rows, pixels
 
-    def _run(self, name: str, **arguments: object) -> None:
-        kernel = variant(name, self._bins.footprint, *self._parameters)
+    def _run(self, name: str, *more: bool, **arguments: object) -> None:
+        kernel = variant(name, self._bins.footprint, *self._parameters, *more)
         self._launch("blend", kernel, self._bins.tiles, **self._arguments, **arguments)
 
     def _add_slots(self, slot_sums: Tensor) -> Tensor:
@@ -134,8 +133,12 @@ class Frame:
         return (d_image * self._arguments["final_transmittances"]).sum((1, 2))  # type: ignore[no-any-return]
 
 
-def _footprint_sums(raster: RasterSettings) -> int:
-    """Its `kSums`."""
+def _backward_footprint(raster: RasterSettings, bins: Bins) -> tuple[str, int]:
+    """The footprint that gathers the sums asked for, and its `kSums`."""
+    absgrad, hit_depth = bool(raster.absgrad), bool(raster.hit_depth)
     if raster.footprint is Footprint.CONIC:
-        return 8 if raster.absgrad else 6
-    return 10 if raster.footprint is Footprint.RAY else 14 + raster.hit_depth
+        return variant("Conic", absgrad), 6 + 2 * absgrad
+    if raster.footprint is Footprint.SURFEL:
+        whole = absgrad and raster.whole_absgrad
+        return variant("Surfel", hit_depth, absgrad, whole), 12 + hit_depth + 2 * absgrad
+    return bins.footprint, 10

@@ -23,21 +23,20 @@ def composite(
     inputs: RasterInputs, raster: RasterSettings, rows: Rows, absgrads: Tensor | None
 ) -> list[Tensor]:
     """The results of `Backend.composite`. The backward pass adds the absgrad to `absgrads`."""
-    surface = raster.footprint is Footprint.SURFEL
     places, drawn = [], []
     for tile in _tiles(inputs, raster, rows):
         alphas, depths = _alphas(inputs, raster, tile, absgrads)
         weights, transmittance = _weights(alphas)
         weighted = weights * depths
         sums = [weights @ inputs.colors[tile.ids, :-1], weighted.sum(-1), weights.sum(-1)]
-        if surface:
+        if raster.surface:
             nearer = weighted.cumsum(-1) - weighted
             sums.append(2 * (weights * (depths * (1 - transmittance) - nearer)).sum(-1))
             sums.append(_last_where((weights > 0) & (transmittance > 0.5), depths))
         places.append(tile.places)
         drawn.append(torch.column_stack(sums))
 
-    widths = [inputs.colors.shape[1], 1] + [1, 1] * surface
+    widths = [inputs.colors.shape[1], 1] + [1, 1] * raster.surface
     planes = inputs.colors.new_zeros(rows.images, raster.height, raster.width, sum(widths))
     if places:
         planes.flatten(0, 2).index_copy_(0, torch.cat(places), torch.cat(drawn))
@@ -68,8 +67,13 @@ def _alphas(
     """Each splat's alpha and last channel at each pixel, [P, S]."""
     pixels, shapes = tile.pixels[:, None], inputs.shapes[tile.ids]
     offsets = pixels - inputs.means2d[tile.ids]
-    if absgrads is not None and offsets.requires_grad:
-        _add_absgrads_in_backward(offsets, tile.ids, absgrads)
+    if absgrads is not None:
+        # A shift of each splat at each pixel, whose gradient is wanted before it is summed.
+        shifts = torch.zeros_like(offsets, requires_grad=True)
+        _add_absgrads_in_backward(shifts, tile.ids, absgrads)
+        offsets = offsets - shifts
+        if raster.whole_absgrad:
+            pixels = pixels - shifts
     depths = hits = inputs.colors[tile.ids, -1].expand(offsets.shape[:2])
     if raster.footprint is Footprint.CONIC:
         falloff = footprints.conic_falloff(offsets, shapes)
@@ -139,8 +143,8 @@ def _sound(inputs: RasterInputs, raster: RasterSettings) -> Tensor:
     return sound
 
 
-def _add_absgrads_in_backward(offsets: Tensor, ids: Tensor, absgrads: Tensor) -> None:
+def _add_absgrads_in_backward(shifts: Tensor, ids: Tensor, absgrads: Tensor) -> None:
     def add(gradient: Tensor) -> None:
         absgrads.index_add_(0, ids, gradient.abs().sum(0))
 
-    offsets.register_hook(add)
+    shifts.register_hook(add)

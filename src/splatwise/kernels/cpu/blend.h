@@ -76,7 +76,8 @@ struct Backlog {
   }
 };
 
-template <class Footprint>
+// With kSurface, the distortion and the median of the last channel are drawn too.
+template <class Footprint, bool kSurface = false>
 struct BlendedFrame : BinnedFrame {
   static constexpr int kColorsAt = kHeaderFloats + Footprint::kFloats;
   using Pixels = typename Footprint::Pixels;
@@ -85,7 +86,7 @@ struct BlendedFrame : BinnedFrame {
   Footprint footprint;
   int32_t* blended;        // how many of each tile's pairs were; they are moved to the list's front
   BlockState* states;      // [tiles, kBlocks]
-  SurfaceState* surfaces;  // likewise, if the footprint is a surface
+  SurfaceState* surfaces;  // likewise, with kSurface
   const float* background;
   bool ragged;  // whether the caller's tiles, and so the splats' boxes, can end inside a block
 
@@ -94,8 +95,7 @@ struct BlendedFrame : BinnedFrame {
         footprint(a, *this),
         blended(a.array<int32_t>("blended", tiles())),
         states(a.array<BlockState>("tile_states", tiles() * kBlocks)),
-        surfaces(Footprint::kIsSurface ? a.array<SurfaceState>("surfaces", tiles() * kBlocks)
-                                       : nullptr),
+        surfaces(kSurface ? a.array<SurfaceState>("surfaces", tiles() * kBlocks) : nullptr),
         background(a.optional<const float>("backgrounds", channels)),
         ragged(a.integer("tile_size") % kBlockWidth) {}
 
@@ -111,9 +111,9 @@ struct BlendedFrame : BinnedFrame {
   }
 };
 
-template <class Footprint, int kChannels>
-struct Blend : BlendedFrame<Footprint> {
-  using Base = BlendedFrame<Footprint>;
+template <class Footprint, int kChannels, bool kSurface>
+struct Blend : BlendedFrame<Footprint, kSurface> {
+  using Base = BlendedFrame<Footprint, kSurface>;
   using Base::kColorsAt, Base::record, Base::background;
   using typename Base::Pixels;
 
@@ -127,13 +127,13 @@ struct Blend : BlendedFrame<Footprint> {
         transmittances(a.optional<const float>("transmittances", this->pixels())),
         image(a.array<float>("image", this->pixels() * this->channels)),
         alpha(a.array<float>("alpha", this->pixels())),
-        distortion(Footprint::kIsSurface ? a.array<float>("distortion", this->pixels()) : nullptr),
-        median(Footprint::kIsSurface ? a.array<float>("median", this->pixels()) : nullptr) {}
+        distortion(kSurface ? a.array<float>("distortion", this->pixels()) : nullptr),
+        median(kSurface ? a.array<float>("median", this->pixels()) : nullptr) {}
 
   SW_INLINE int depth() const { return kChannels ? kChannels : this->channels; }
 
   // One tile, while it is drawn.
-  struct RasterSettings {
+  struct Workspace {
     Tile tile;
     BlockState* states;
     SurfaceState* surfaces;
@@ -146,13 +146,12 @@ struct Blend : BlendedFrame<Footprint> {
   }
 
   void draw(int64_t index) const {
-    const RasterSettings raster = {
-        this->tile(index), this->states + index * kBlocks,
-        Footprint::kIsSurface ? this->surfaces + index * kBlocks : nullptr,
-        scratch<Float>(kBlocks * depth()),
-        depth() > kFewChannels ? scratch<Backlog>(kBlocks) : nullptr};
-    const Pixels pixels(this->footprint, *this, raster.tile);
-    BlockSet open = start(raster, pixels);  // blocks with a pixel that has not stopped
+    const Workspace work = {this->tile(index), this->states + index * kBlocks,
+                            kSurface ? this->surfaces + index * kBlocks : nullptr,
+                            scratch<Float>(kBlocks * depth()),
+                            depth() > kFewChannels ? scratch<Backlog>(kBlocks) : nullptr};
+    const Pixels pixels(this->footprint, *this, work.tile);
+    BlockSet open = start(work, pixels);  // blocks with a pixel that has not stopped
 
     Pair* kept = this->pairs + this->first_pair[index];
     const int count = this->first_pair[index + 1] - this->first_pair[index];
@@ -163,32 +162,31 @@ struct Blend : BlendedFrame<Footprint> {
         this->prefetch_record(sorted[i].row, kColorsAt + depth());
       }
       int lanes = std::min(kLanes, count - first), begin = used;
-      BlockSets reached = reach(sorted + first, lanes, raster.tile, pixels);
+      BlockSets reached = reach(sorted + first, lanes, work.tile, pixels);
       for (int lane = 0; lane < lanes; ++lane) {
         kept[used] = sorted[first + lane];
         kept[used].blocks = reached[lane] & open;
         used += kept[used].blocks != 0;
       }
-      for (int i = begin; i < used; ++i) open &= ~blend(kept[i], i, raster, pixels);
+      for (int i = begin; i < used; ++i) open &= ~blend(kept[i], i, work, pixels);
     }
     this->blended[index] = used;
-    write(raster);
+    write(work);
   }
 
-  SW_INLINE BlockSet start(const RasterSettings& raster, const Pixels& pixels) const {
-    std::fill_n(raster.sums, kBlocks * depth(), 0.0f);
-    if constexpr (Footprint::kIsSurface) std::fill_n(raster.surfaces, kBlocks, SurfaceState{});
+  SW_INLINE BlockSet start(const Workspace& work, const Pixels& pixels) const {
+    std::fill_n(work.sums, kBlocks * depth(), 0.0f);
+    if constexpr (kSurface) std::fill_n(work.surfaces, kBlocks, SurfaceState{});
     BlockSet open = 0;
     if (transmittances) {
-      read_tile(transmittances, 1, raster.tile, &raster.states->transmittance,
-                kStrideOf<BlockState>);
+      read_tile(transmittances, 1, work.tile, &work.states->transmittance, kStrideOf<BlockState>);
     }
     for (int block = 0; block < kBlocks; ++block) {
-      Float transmittance = transmittances ? raster.states[block].transmittance : 1.0f;
+      Float transmittance = transmittances ? work.states[block].transmittance : 1.0f;
       Mask usable = pixels.usable(block);
-      raster.states[block] = {select(usable, transmittance, -1.0f), 0};
+      work.states[block] = {select(usable, transmittance, -1.0f), 0};
       open |= BlockSet(any(usable)) << block;
-      if (raster.backlogs) raster.backlogs[block].size = 0;
+      if (work.backlogs) work.backlogs[block].size = 0;
     }
     return open;
   }
@@ -206,7 +204,7 @@ struct Blend : BlendedFrame<Footprint> {
   }
 
   // Returns the blocks in which every pixel has now stopped.
-  SW_INLINE BlockSet blend(const Pair& pair, int index, const RasterSettings& raster,
+  SW_INLINE BlockSet blend(const Pair& pair, int index, const Workspace& work,
                            const Pixels& pixels) const {
     const float* fields = record(pair.row);
     const typename Base::Splat splat(fields + kHeaderFloats, fields[2], pixels);
@@ -216,42 +214,41 @@ struct Blend : BlendedFrame<Footprint> {
     const Int end = index + 1;
     BlockSet stopped = 0;
     for_each_block(pair.blocks, [&](size_t block) {
-      BlockState& state = raster.states[block];
+      BlockState& state = work.states[block];
       auto sample = splat.at(block);
-      Mask hit = this->hits(ragged, fields, raster.tile, block, sample.log2_alpha);
+      Mask hit = this->hits(ragged, fields, work.tile, block, sample.log2_alpha);
       Float alpha = alpha_where(hit, sample.log2_alpha), z = splat.depth(sample, color[last]);
       Float transmittance = state.transmittance, left = fma(-alpha, transmittance, transmittance);
       Mask going = left > kMinTransmittance;
       Float weight = zero_unless(going, alpha * transmittance);
       state = {select(going, left, negative_abs(transmittance)), select(going, end, state.end)};
-      Float* sum = raster.sums + block * (last + 1);
+      Float* sum = work.sums + block * (last + 1);
       if (last < kFewChannels) {
         for (int c = 0; c < last; ++c) sum[c] += weight * color[c];
       } else {
-        raster.backlogs[block].add(weight, fields + kColorsAt, sum, last);
+        work.backlogs[block].add(weight, fields + kColorsAt, sum, last);
       }
       sum[last] += weight * z;
-      if constexpr (Footprint::kIsSurface)
-        raster.surfaces[block].blend(end, transmittance, weight, z);
+      if constexpr (kSurface) work.surfaces[block].blend(end, transmittance, weight, z);
       stopped |= BlockSet(!any(going)) << block;
     });
     return stopped;
   }
 
-  SW_INLINE void write(const RasterSettings& raster) const {
+  SW_INLINE void write(const Workspace& work) const {
     Float coverage[kBlocks];
     for (int block = 0; block < kBlocks; ++block) {
-      Float transmittance = abs(raster.states[block].transmittance),
-            *sum = raster.sums + block * depth();
-      if (raster.backlogs) raster.backlogs[block].settle(sum, depth() - 1);
+      Float transmittance = abs(work.states[block].transmittance),
+            *sum = work.sums + block * depth();
+      if (work.backlogs) work.backlogs[block].settle(sum, depth() - 1);
       for (int c = 0; background && c < depth(); ++c) sum[c] += transmittance * background[c];
       coverage[block] = 1.0f - transmittance;
     }
-    write_tile(image, depth(), raster.tile, raster.sums, depth());
-    write_tile(alpha, 1, raster.tile, coverage, 1);
-    if constexpr (Footprint::kIsSurface) {
-      write_tile(distortion, 1, raster.tile, &raster.surfaces->distortion, kStrideOf<SurfaceState>);
-      write_tile(median, 1, raster.tile, &raster.surfaces->median, kStrideOf<SurfaceState>);
+    write_tile(image, depth(), work.tile, work.sums, depth());
+    write_tile(alpha, 1, work.tile, coverage, 1);
+    if constexpr (kSurface) {
+      write_tile(distortion, 1, work.tile, &work.surfaces->distortion, kStrideOf<SurfaceState>);
+      write_tile(median, 1, work.tile, &work.surfaces->median, kStrideOf<SurfaceState>);
     }
   }
 };

@@ -10,9 +10,9 @@
 
 namespace splatwise {
 
-template <class Footprint, int kChannels>
-struct BlendBackward : BlendedFrame<Footprint> {
-  using Base = BlendedFrame<Footprint>;
+template <class Footprint, int kChannels, bool kSurface>
+struct BlendBackward : BlendedFrame<Footprint, kSurface> {
+  using Base = BlendedFrame<Footprint, kSurface>;
   using Base::kColorsAt, Base::record, Base::background, Base::channels, Base::count;
   using typename Base::Pixels;
 
@@ -21,7 +21,7 @@ struct BlendBackward : BlendedFrame<Footprint> {
   static constexpr int kRowsPerTask = 1024;
 
   // A block's vectors in scratch memory.
-  enum Plane { kLight, kBehind, kGradient };
+  enum Plane { kTransmittance, kBehind, kGradient };
 
   const float *opacities, *d_image, *d_alpha, *d_distortion, *d_median;
   float* slots;
@@ -47,12 +47,12 @@ struct BlendBackward : BlendedFrame<Footprint> {
   SW_INLINE int64_t slot_size() const { return whole_quads(kSums + depth()); }
 
   // One tile, while it is walked.
-  struct RasterSettings {
+  struct Workspace {
     Tile tile;
     const BlockState* states;
     const SurfaceState* surfaces;
     Float* blocks;                // [kBlocks, planes]
-    SurfaceGradient* d_surfaces;  // null unless they have a gradient
+    SurfaceGradient* d_surfaces;  // with kSurface
   };
 
   void run() const {
@@ -76,13 +76,12 @@ struct BlendBackward : BlendedFrame<Footprint> {
 
   void walk(int64_t index, double* d_tile_background) const {
     if (!this->blended[index] && !d_tile_background) return;
-    const bool measured = Footprint::kIsSurface && (d_distortion || d_median);
-    const RasterSettings raster = {this->tile(index), this->states + index * kBlocks,
-                                   measured ? this->surfaces + index * kBlocks : nullptr,
-                                   scratch<Float>(kBlocks * planes() + depth()),
-                                   measured ? scratch<SurfaceGradient>(kBlocks) : nullptr};
-    const Pixels pixels(this->footprint, *this, raster.tile);
-    read(raster, d_tile_background);
+    const Workspace work = {this->tile(index), this->states + index * kBlocks,
+                            kSurface ? this->surfaces + index * kBlocks : nullptr,
+                            scratch<Float>(kBlocks * planes() + depth()),
+                            kSurface ? scratch<SurfaceGradient>(kBlocks) : nullptr};
+    const Pixels pixels(this->footprint, *this, work.tile);
+    read(work, d_tile_background);
 
     const Pair* list = this->pairs + this->first_pair[index];
     for (int i = this->blended[index] - 1; i >= 0; --i) {
@@ -91,31 +90,32 @@ struct BlendBackward : BlendedFrame<Footprint> {
       const float* slot = slots + later.slot * slot_size();
       for (int offset = 0; offset < slot_size(); offset += 16) __builtin_prefetch(slot + offset, 1);
       __builtin_prefetch(slot + slot_size() - 1, 1);
-      unblend(list[i], i, raster, pixels);
+      unblend(list[i], i, work, pixels);
     }
     pixels.write_gradients();
   }
 
-  SW_INLINE void read(const RasterSettings& raster, double* d_tile_background) const {
-    Float* uncovered = raster.blocks + kBlocks * planes();
+  SW_INLINE void read(const Workspace& work, double* d_tile_background) const {
+    Float* uncovered = work.blocks + kBlocks * planes();
     std::fill_n(uncovered, depth(), 0.0f);
-    read_tile(d_image, depth(), raster.tile, raster.blocks + kGradient, planes());
-    read_tile(d_alpha, 1, raster.tile, raster.blocks + kBehind, planes());
+    read_tile(d_image, depth(), work.tile, work.blocks + kGradient, planes());
+    read_tile(d_alpha, 1, work.tile, work.blocks + kBehind, planes());
     for (int block = 0; block < kBlocks; ++block) {
-      Float *pixel = raster.blocks + block * planes(), *gradient = pixel + kGradient;
-      pixel[kLight] = abs(raster.states[block].transmittance);
+      Float *pixel = work.blocks + block * planes(), *gradient = pixel + kGradient;
+      pixel[kTransmittance] = abs(work.states[block].transmittance);
       pixel[kBehind] = -pixel[kBehind];
       for (int c = 0; background && c < depth(); ++c) {
         pixel[kBehind] += background[c] * gradient[c];
-        uncovered[c] += pixel[kLight] * gradient[c];
+        uncovered[c] += pixel[kTransmittance] * gradient[c];
       }
     }
-    if (SurfaceGradient* d = raster.d_surfaces) {
-      read_tile(d_distortion, 1, raster.tile, &d->d_distortion, kStrideOf<SurfaceGradient>);
-      read_tile(d_median, 1, raster.tile, &d->d_median, kStrideOf<SurfaceGradient>);
+    if constexpr (kSurface) {
+      SurfaceGradient* d = work.d_surfaces;
+      read_tile(d_distortion, 1, work.tile, &d->d_distortion, kStrideOf<SurfaceGradient>);
+      read_tile(d_median, 1, work.tile, &d->d_median, kStrideOf<SurfaceGradient>);
       for (int block = 0; block < kBlocks; ++block) {
-        d[block].weight_balance = 1.0f - abs(raster.states[block].transmittance);
-        d[block].depth_balance = raster.surfaces[block].depth_sum;
+        d[block].weight_balance = 1.0f - abs(work.states[block].transmittance);
+        d[block].depth_balance = work.surfaces[block].depth_sum;
       }
     }
     for (int c = 0; d_tile_background && c < depth(); ++c) {
@@ -123,7 +123,7 @@ struct BlendBackward : BlendedFrame<Footprint> {
     }
   }
 
-  SW_INLINE void unblend(const Pair& pair, int index, const RasterSettings& raster,
+  SW_INLINE void unblend(const Pair& pair, int index, const Workspace& work,
                          const Pixels& pixels) const {
     const float* fields = record(pair.row);
     const typename Base::Splat splat(fields + kHeaderFloats, fields[2], pixels);
@@ -136,20 +136,20 @@ struct BlendBackward : BlendedFrame<Footprint> {
     Float weights[kChannels ? 1 : kBlocks];
 
     for_each_block(pair.blocks, [&](size_t block) {
-      Float *pixel = raster.blocks + block * planes, *gradient = pixel + kGradient;
+      Float *pixel = work.blocks + block * planes, *gradient = pixel + kGradient;
       auto sample = splat.at(block);
-      Mask hit = this->hits(ragged, fields, raster.tile, block, sample.log2_alpha);
-      Float alpha = alpha_where(hit & (position < raster.states[block].end), sample.log2_alpha);
-      Float transmittance = pixel[kLight] / (1.0f - alpha), weight = alpha * transmittance;
+      Mask hit = this->hits(ragged, fields, work.tile, block, sample.log2_alpha);
+      Float alpha = alpha_where(hit & (position < work.states[block].end), sample.log2_alpha);
+      Float transmittance = pixel[kTransmittance] / (1.0f - alpha), weight = alpha * transmittance;
       Float z = splat.depth(sample, color[last]), d_z = weight * gradient[last];
       Float behind = pixel[kBehind],
             gain = shade(color, gradient, last, z * gradient[last] - behind);
-      if (Footprint::kIsSurface && raster.d_surfaces) {
-        raster.d_surfaces[block].unblend(raster.surfaces[block], position, weight, z, gain, d_z);
+      if constexpr (kSurface) {
+        work.d_surfaces[block].unblend(work.surfaces[block], position, weight, z, gain, d_z);
       }
       if constexpr (kChannels == 0) weights[block] = weight;
       SW_UNROLL for (int c = 0; c < kChannels - 1; ++c) color_sums[c] += weight * gradient[c];
-      pixel[kLight] = transmittance;
+      pixel[kTransmittance] = transmittance;
       pixel[kBehind] = behind + alpha * gain;
       Mask free = sample.log2_alpha <= kLog2MaxAlpha;  // a clamped alpha passes no gradient
       color_sums[std::max(kChannels - 1, 0)] +=
@@ -160,7 +160,7 @@ struct BlendBackward : BlendedFrame<Footprint> {
     store_sums<kSums + std::max(kChannels, 1)>(slot, join(shape_sums, color_sums).at);
     if constexpr (kChannels == 0) {
       slot[kSums + last] = slot[kSums];
-      sum_channels(pair.blocks, weights, raster.blocks, last, slot + kSums);
+      sum_channels(pair.blocks, weights, work.blocks, last, slot + kSums);
     }
     filled[pair.slot] = true;
   }

@@ -8,10 +8,11 @@
 namespace splatwise {
 
 // Launches the kernel built for this number of channels, or else the one that takes any number.
-template <template <class, int> class Kernel, class Footprint, int... kBuilt>
+template <template <class, int, bool> class Kernel, class Footprint, bool kSurface, int... kBuilt>
 Work for_channels(const Arguments& a) {
-  auto kernel = launch<Kernel<Footprint, 0>>;
-  ((kernel = a.integer("channels") == kBuilt ? launch<Kernel<Footprint, kBuilt>> : kernel), ...);
+  [[maybe_unused]] const int channels = a.integer("channels");
+  auto kernel = launch<Kernel<Footprint, 0, kSurface>>;
+  ((kernel = channels == kBuilt ? launch<Kernel<Footprint, kBuilt, kSurface>> : kernel), ...);
   return kernel(a);
 }
 
@@ -22,8 +23,8 @@ struct Compositor {
     Export(name + "_record_floats", record_floats);
     Export(name + "_slot_floats", slot_floats);
     Export(name + "_count_pairs", launch<CountPairs<Footprint>>);
-    Export(name + "_blend", for_channels<Blend, Footprint, kChannels...>);
-    Export(name + "_blend_backward", for_channels<BlendBackward, Backward, kChannels...>);
+    Export(name + "_blend", for_channels<Blend, Footprint, false, kChannels...>);
+    Export(name + "_blend_backward", for_channels<BlendBackward, Backward, false, kChannels...>);
   }
 
   static Work record_floats(const Arguments& a) {
@@ -33,6 +34,16 @@ struct Compositor {
 
   static Work slot_floats(const Arguments& a) {
     return [floats = Backward::kSums + a.integer("channels")] { return whole_quads(floats); };
+  }
+};
+
+// The two kernels that differ when the distortion and the median are drawn.
+template <class Footprint, class Backward, int... kChannels>
+struct SurfaceCompositor {
+  explicit SurfaceCompositor(const std::string& name) {
+    Export(name + "_blend_surface", for_channels<Blend, Footprint, true, kChannels...>);
+    Export(name + "_blend_surface_backward",
+           for_channels<BlendBackward, Backward, true, kChannels...>);
   }
 };
 

@@ -11,7 +11,8 @@ namespace splatwise {
 
 using SurfaceState = SurfaceStateOf<float, int>;
 
-template <class Footprint, int kChannels, bool kRagged>
+// With kSurface, the distortion and the median of the last channel are drawn too.
+template <class Footprint, int kChannels, bool kRagged, bool kSurface>
 struct Blend : Frame<Footprint, kChannels, kRagged> {
   using Base = Frame<Footprint, kChannels, kRagged>;
   using Base::kBatch;
@@ -98,7 +99,7 @@ struct Blend : Frame<Footprint, kChannels, kRagged> {
     }
     state.color[kChannels - 1] += weight * z;
     state.transmittance = left, state.end = position + 1;
-    if constexpr (Footprint::kIsSurface) state.surface.blend(state.end, transmittance, weight, z);
+    if constexpr (kSurface) state.surface.blend(state.end, transmittance, weight, z);
     return true;
   }
 
@@ -108,7 +109,7 @@ struct Blend : Frame<Footprint, kChannels, kRagged> {
     alpha[at.index] = 1.0f - state.transmittance;
     this->final_transmittances[at.index] = state.transmittance;
     this->ends[at.index] = state.end;
-    if constexpr (Footprint::kIsSurface) {
+    if constexpr (kSurface) {
       distortion[at.index] = state.surface.distortion;
       median[at.index] = state.surface.median;
       this->depth_sums[at.index] = state.surface.depth_sum;

@@ -22,7 +22,8 @@ constexpr int splats_in_round(int values) {
   return splats;
 }
 
-template <class Footprint, int kChannels, bool kRagged, Reduction kReduction, bool kOrdered>
+template <class Footprint, int kChannels, bool kRagged, bool kSurface, Reduction kReduction,
+          bool kOrdered>
 struct BlendBackward : Frame<Footprint, kChannels, kRagged> {
   using Base = Frame<Footprint, kChannels, kRagged>;
   using Base::kBatch;
@@ -32,7 +33,7 @@ struct BlendBackward : Frame<Footprint, kChannels, kRagged> {
   static constexpr int kRound = kOrdered ? splats_in_round(kValues) : kLanes;
   static constexpr bool kFolds =
       kReduction == Reduction::kFolding && Footprint::kFolds && kValues >= 8 && kValues <= 16;
-  static constexpr int kBlocksPerSm = kValues <= 12 ? 4 : kValues <= 48 ? 2 : 1;
+  static constexpr int kBlocksPerSm = kValues <= 12 && !kSurface ? 4 : kValues <= 48 ? 2 : 1;
 
   const float *d_image, *d_alpha, *d_distortion, *d_median;
   float* sums;  // zeroed: kValues for each row, or with kOrdered for each slot
@@ -94,7 +95,7 @@ struct BlendBackward : Frame<Footprint, kChannels, kRagged> {
     const float d_coverage = load(d_alpha, at.index);
     s.behind = dot(load<kChannels>(this->backgrounds, at.image), s.gradient) - d_coverage;
     bool matters = any_nonzero(s.gradient) || d_coverage != 0;
-    if constexpr (Footprint::kIsSurface) {
+    if constexpr (kSurface) {
       s.surface.median_end = this->median_ends[at.index];
       s.d_surface = {load(d_distortion, at.index), load(d_median, at.index), 1.0f - s.transmittance,
                      this->depth_sums[at.index]};
@@ -165,7 +166,7 @@ struct BlendBackward : Frame<Footprint, kChannels, kRagged> {
         gain += this->color(splat, row, c) * s.gradient[c];
         d_color[c] = weight * s.gradient[c];
       }
-      if constexpr (Footprint::kIsSurface) {
+      if constexpr (kSurface) {
         s.d_surface.unblend(s.surface, base + i, weight, z, gain, d_z);
       }
       s.transmittance = transmittance, s.behind += alpha * gain;

@@ -80,7 +80,7 @@ struct Frame : Kernel, Rays {
   int* warp_ends;               // [tiles, kWarps]: one past its last contributor
   int* ends;                    // likewise for each pixel
   float* final_transmittances;  // each pixel's final transmittance
-  int* median_ends;             // for surfaces
+  int* median_ends;             // these two with kSurface
   float* depth_sums;
 
   SW_INLINE Place place() const {

@@ -1,4 +1,4 @@
-// What 2DGS measures along a ray besides the blend: the median depth, and the distortion
+// What is measured along a ray besides the blend, as in 2DGS: the median depth, and the distortion
 //   2 sum_i w_i (z_i A_i - Z_i),   A_i = sum_{j<i} w_j,   Z_i = sum_{j<i} w_j z_j.
 #pragma once
 

@@ -46,11 +46,11 @@ struct SurfelReach {
 };
 
 // With kHitDepth the last channel is the depth of the intersection, wherever the disc is what
-// shows.
-template <class T, bool kHitDepth>
+// shows. With kAbsgrad the sums include the magnitudes of the gradient of a shift on the screen.
+template <class T, bool kHitDepth, bool kAbsgrad>
 struct SurfelSample {
-  static constexpr int kSums = kHitDepth ? 15 : 14;
-  enum Sum { kToDisc = 1, kCentre = 10, kMagnitudes = 12, kDeterminant = 14 };
+  static constexpr int kSums = 12 + kHitDepth + 2 * kAbsgrad;
+  enum Sum { kToDisc = 1, kCentre = 10, kDeterminant = 12, kMagnitudes = 12 + kHitDepth };
   using Sums = Vec<T, kSums>;
 
   T log2_alpha, dx, dy;
@@ -80,7 +80,9 @@ struct SurfelSample {
   }
 
   // g is the gradient of ln(alpha). Returns what is left of d_depth for the last channel.
-  SW_INLINE T accumulate(const T& g, const T& d_depth, Sums& sums) const {
+  // The magnitudes are for a shift of the filter alone, as in gsplat, or of the `whole` splat.
+  SW_INLINE T accumulate(const float* p, const T& g, const T& d_depth, bool whole,
+                         Sums& sums) const {
     // The gradient of to_disc (dx, dy, 1), with its first two signs left for later.
     T scaled = g * per_z, d_u = scaled * u, d_v = scaled * v;
     T d[3] = {d_u, d_v, d_u * u + d_v * v};
@@ -98,7 +100,11 @@ struct SurfelSample {
     T filtered = zero_unless(!on_disc, g), pull[2] = {filtered * dx, filtered * dy};
     SW_UNROLL for (int i = 0; i < 2; ++i) {
       sums[kCentre + i] += pull[i];
-      sums[kMagnitudes + i] += abs(pull[i]);
+      if constexpr (kAbsgrad) {
+        T shift = kSurfelFilter * pull[i];
+        if (whole) shift = shift + d[0] * p[2 + i] + d[1] * p[5 + i] - d[2] * p[8 + i];
+        sums[kMagnitudes + i] += abs(shift);
+      }
     }
     return kHitDepth ? zero_unless(!on_disc, d_depth) : d_depth;
   }
@@ -111,9 +117,12 @@ struct SurfelSample {
   static SW_INLINE Gradient gradient(const SurfelInverse<T>& inverse, const Sums& s) {
     Mat3<T> d_to_disc = part<kToDisc, 3, 3>(s);
     SW_UNROLL for (int i = 0; i < 6; ++i) d_to_disc[i] = -d_to_disc[i];
-    T d_determinant = kHitDepth ? s[kSums - 1] : T(0.0f), filter = kSurfelFilter;
-    return {inverse.backward(d_to_disc, d_determinant), filter * part<kCentre, 2>(s),
-            filter * part<kMagnitudes, 2>(s)};
+    T d_determinant = 0.0f;
+    auto absgrads = Vec<T, 2>::zero();
+    if constexpr (kHitDepth) d_determinant = s[kDeterminant];
+    if constexpr (kAbsgrad) absgrads = part<kMagnitudes, 2>(s);
+    return {inverse.backward(d_to_disc, d_determinant), T(kSurfelFilter) * part<kCentre, 2>(s),
+            absgrads};
   }
 };
 

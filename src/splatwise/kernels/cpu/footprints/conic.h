@@ -8,7 +8,6 @@ namespace splatwise {
 
 template <bool kAbsgrad>
 struct ConicFootprint {
-  static constexpr bool kIsSurface = false;
   static constexpr int kFloats = 5;  // the centre and the conic's factor
   static constexpr int kSums = kAbsgrad ? 8 : 6;
   using Packed = Vec<Float, kFloats>;

@@ -7,7 +7,6 @@
 namespace splatwise {
 
 struct RayFootprint {
-  static constexpr bool kIsSurface = false;
   static constexpr int kSums = 10;
   using Sums = RaySums<Float>;
 

@@ -6,23 +6,30 @@
 
 namespace splatwise {
 
-template <bool kHitDepth>
+template <bool kHitDepth, bool kAbsgrad>
 struct SurfelFootprint {
-  using Sample = SurfelSample<Float, kHitDepth>;
-  static constexpr bool kIsSurface = true;
+  using Sample = SurfelSample<Float, kHitDepth, kAbsgrad>;
   static constexpr int kFloats = 12, kSums = Sample::kSums;
   using Packed = PackedSurfel<Float>;
   using Sums = Vec<Float, kSums>;
-  using Pixels = ScreenPixels;
+
+  struct Pixels : ScreenPixels {
+    bool whole_absgrad;
+
+    SW_INLINE Pixels(const SurfelFootprint& footprint, const Frame& frame, const Tile& tile)
+        : ScreenPixels(footprint, frame, tile), whole_absgrad(footprint.whole_absgrad) {}
+  };
 
   const float* transforms;
   float *d_means2d, *d_transforms, *absgrads;
+  bool whole_absgrad;
 
   SurfelFootprint(const Arguments& a, const Frame& frame)
       : transforms(a.array<const float>("shapes", frame.count * 9)),
         d_means2d(a.optional<float>("d_means2d", frame.count * 2)),
         d_transforms(a.optional<float>("d_shapes", frame.count * 9)),
-        absgrads(a.optional<float>("absgrads", frame.count * 2)) {}
+        absgrads(a.optional<float>("absgrads", frame.count * 2)),
+        whole_absgrad(a.flag("whole_absgrad")) {}
 
   SW_INLINE SurfelInverse<Float> invert(const Picks& rows, const Vec<Float, 2>& centre) const {
     return {part<0, 3, 3>(rows.load<9>(transforms)), centre};
@@ -48,13 +55,15 @@ struct SurfelFootprint {
     const BlockGrid& grid;
     const float *p, log2_opacity;
     Float dx0, dy0;
+    bool whole_absgrad;
 
     SW_INLINE Splat(const float* p, float log2_opacity, const Pixels& pixels)
         : grid(pixels.grid),
           p(p),
           log2_opacity(log2_opacity),
           dx0(pixels.tile.x() - p[0]),
-          dy0(pixels.tile.y() - p[1]) {}
+          dy0(pixels.tile.y() - p[1]),
+          whole_absgrad(pixels.whole_absgrad) {}
 
     SW_INLINE Sample at(size_t block) const {
       return Sample::of(p, log2_opacity, grid.x(block) + dx0, grid.y(block) + dy0);
@@ -63,7 +72,7 @@ struct SurfelFootprint {
     SW_INLINE Float depth(const Sample& s, Float given) const { return s.depth(given); }
 
     SW_INLINE Float accumulate(const Sample& s, size_t, Float g, Float d_depth, Sums& sums) const {
-      return s.accumulate(g, d_depth, sums);
+      return s.accumulate(p, g, d_depth, whole_absgrad, sums);
     }
   };
 
@@ -72,7 +81,7 @@ struct SurfelFootprint {
     auto d = Sample::gradient(invert(rows, part<0, 2>(p)), s);
     rows.store(d_transforms, zero_unless(drawn, d.transform));
     rows.store(d_means2d, zero_unless(drawn, d.centre));
-    rows.store(absgrads, zero_unless(drawn, d.absgrads));
+    if constexpr (kAbsgrad) rows.store(absgrads, zero_unless(drawn, d.absgrads));
   }
 };
 

@@ -10,7 +10,7 @@ namespace splatwise {
 
 template <bool kAbsgrad>
 struct Conic {
-  static constexpr bool kIsSurface = false, kFolds = true;
+  static constexpr bool kFolds = true;
   static constexpr int kShapeFloats = 3, kSums = kAbsgrad ? 8 : 6;
   enum Sum { kGv, kGuv, kGvv, kWeight, kGu, kGuu, kMagnitudes };
   using Packed = Floats<5>;  // the centre and the conic's factor

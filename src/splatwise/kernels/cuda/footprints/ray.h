@@ -9,7 +9,7 @@ namespace splatwise {
 
 template <class RaySample>
 struct RayFootprint {
-  static constexpr bool kIsSurface = false, kFolds = false;
+  static constexpr bool kFolds = false;
   static constexpr int kShapeFloats = 12, kSums = 10, kWeight = 0;
   using Sample = RaySample;
   using Sums = RaySums<float>;

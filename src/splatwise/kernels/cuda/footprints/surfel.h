@@ -6,10 +6,10 @@
 
 namespace splatwise {
 
-template <bool kHitDepth>
+template <bool kHitDepth, bool kAbsgrad = false, bool kWholeAbsgrad = false>
 struct Surfel {
-  using Sample = SurfelSample<float, kHitDepth>;
-  static constexpr bool kIsSurface = true, kFolds = false;
+  using Sample = SurfelSample<float, kHitDepth, kAbsgrad>;
+  static constexpr bool kFolds = false;
   static constexpr int kShapeFloats = 9, kSums = Sample::kSums, kWeight = 0;
   using Packed = PackedSurfel<float>;
   using Sums = Floats<kSums>;
@@ -44,9 +44,9 @@ struct Surfel {
     return Sample::of(p.at, log2_opacity, pixel.x - p[0], pixel.y - p[1]);
   }
 
-  static SW_INLINE float accumulate(const Packed&, const Sample& s, Pixel&, float g, float d_depth,
-                                    Sums& sums) {
-    return s.accumulate(g, d_depth, sums);
+  static SW_INLINE float accumulate(const Packed& p, const Sample& s, Pixel&, float g,
+                                    float d_depth, Sums& sums) {
+    return s.accumulate(p.at, g, d_depth, kWholeAbsgrad, sums);
   }
 
   static SW_INLINE SplatGradient<9> gradients(const Packed& p, const Floats<9>& transform,
