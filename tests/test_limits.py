@@ -99,7 +99,7 @@ def command_for(name):
 
 CAPPED = """
 import contextlib, io, json, resource, sys, time
-import splatwise.cli.descriptions
+import splatwise.captures.staging, splatwise.formats  # before the cap
 from splatwise.cli import main
 used = int(open("/proc/self/statm").read().split()[0]) * resource.getpagesize()
 resource.setrlimit(resource.RLIMIT_AS, (used + (200 << 20),) * 2)

@@ -14,8 +14,7 @@ import torch
 from PIL import Image
 
 from splatwise import TrainConfig, load_capture
-from splatwise.cli.showcase import run_demo
-from splatwise.cli.training import train_over
+from splatwise.cli import demo, train
 from splatwise.formats.ply import read_ply
 from splatwise.training.config import LearningRates
 from splatwise.training.settings import read_toml
@@ -167,6 +166,8 @@ def test_refined_poses_and_exposures_are_written_by_photo(capture, tmp_path, cap
         (["train", "CAPTURE", "-o", "out", "--strategy=default", "--quality=best"], "no effect"),
         (["train", "PHOTOS", "-o", "out", "--backend", "cdua"], "no back end"),  # before posing
         (["train", "PHOTOS", "-o", "out", "--masks", "missing"], "masks is missing"),
+        (["poses", "PHOTOS", "-o", "out", "--frames", 2], "frames must be from 3 to 10,000"),
+        (["poses", "PHOTOS", "-o", "out", "--max-size", 0], "max_size must be from 1"),
         (["fit-image", "file"], "cannot read"),
         (["fit-image", "file", "--gaussians", 0], "gaussians"),
         (["render", "missing.ply"], "missing.ply"),
@@ -208,7 +209,7 @@ def test_the_version_is_told(capsys):
 
 def test_the_manual_has_every_flag_of_train(pytestconfig):
     manual = (pytestconfig.rootpath / "docs/training.md").read_text(encoding="utf-8")
-    names = {*vars(TrainConfig()), *signature(train_over(TrainConfig())).parameters}
+    names = {*vars(TrainConfig()), *signature(train.command_for([])).parameters}
     rows = re.findall(r"`--(?:no-)?([a-z-]+)", "".join(re.findall(r"(?m)^\| `--.*?` \|", manual)))
     assert names - {name.replace("-", "_") for name in rows} == {"capture", "output", "settings"}
 
@@ -239,8 +240,10 @@ def test_a_missing_extra_gives_its_install_command(extra, arguments, monkeypatch
     assert line.endswith(f"pip install 'splatwise[{extra}]'")
 
 
-def test_the_demo_writes_everything_once(tmp_path, capsys):
-    run_demo(tmp_path, steps=2, views=9, size=(32, 24), frames=3)
+def test_the_demo_writes_everything_once(tmp_path, monkeypatch, capsys):
+    for name, small in {"_VIEWS": 9, "_SIZE": (32, 24), "_FRAMES": 3}.items():
+        monkeypatch.setattr(demo, name, small)
+    assert splatwise("demo", "-o", tmp_path, "--steps", 2) == 0
     names = {path.name for path in tmp_path.iterdir()}
     assert names == {*ALWAYS, "capture", "metrics.json", "eval", "turntable.webp"}
     with Image.open(tmp_path / "turntable.webp") as animation:

@@ -6,7 +6,7 @@ import torch
 from PIL import ExifTags, Image, ImageOps
 
 from splatwise.captures import View
-from splatwise.editing.camera_path import CameraPath, as_shown
+from splatwise.editing.camera_path import CameraPath, upright_camera
 from splatwise.editing.poses import pinhole, poses_of, upright_axes
 
 
@@ -58,7 +58,7 @@ def test_a_camera_is_turned_as_its_photo_is_shown(tmp_path, orientation):
     exif[ExifTags.Base.Orientation] = orientation
     photo.save(tmp_path / "photo.jpg", exif=exif, quality=100)
     shown = np.array(ImageOps.exif_transpose(Image.open(tmp_path / "photo.jpg")))
-    turned = as_shown(View("photo.jpg", tmp_path / "photo.jpg", camera))
+    turned = upright_camera(View("photo.jpg", tmp_path / "photo.jpg", camera))
     x, y = turned.project(point)[0].int().tolist()
     assert shown.shape == (turned.height, turned.width)
     assert shown[y, x] > 200

@@ -12,7 +12,7 @@ import numpy as np
 import pytest
 
 from splatwise import load
-from splatwise.cli.descriptions import describe
+from splatwise.cli.info import info
 from tests.formats.models import KINDS, assert_same, sample, zipped
 from tests.fuzzing import ROUNDS, WARNINGS, fuzz, mangled, misshapen, refusal, reworded
 
@@ -23,7 +23,7 @@ def use(path):
     splats = load(path)
     assert splats.means.isfinite().all()
     assert len({len(splats), len(splats.quats), len(splats.sh0), len(splats.shN)}) == 1
-    describe(path)
+    info(path)
 
 
 def share_refused(path, damage, files=None, rounds=ROUNDS):

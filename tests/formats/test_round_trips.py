@@ -11,7 +11,7 @@ from torch.testing import assert_close
 
 import splatwise
 from splatwise import InputError, load, save
-from splatwise.cli.models import _Format
+from splatwise.cli.convert import _Format
 from splatwise.core.splats import Staging, with_sh_degree
 from splatwise.core.transform import transformed
 from splatwise.formats.catalog import FormatName

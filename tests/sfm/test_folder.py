@@ -149,9 +149,9 @@ def test_a_damaged_record_is_used_or_refused(tmp_path, out, damage):
     video = save_video(tmp_path / "walk.mp4", NOISE[:4])
 
     def use():  # larger frames are made anew, by what the record says
-        request = folder.Request(max_size=2000)
-        folder.pose_into(
-            out, Kind.VIDEO, video, request, lambda *_: nullcontext(str), overwrite=False
+        options = folder.SfmOptions(max_size=2000)
+        folder.reconstruct_into(
+            out, Kind.VIDEO, video, options, lambda *_: nullcontext(str), overwrite=False
         )
 
     assert splatwise("poses", video, "-o", out) == 0

@@ -1,7 +1,7 @@
-"""The `splatwise` command.
+"""The `splatwise` program: one module for each command, with its flags, progress and output.
 
-Each subcommand is a function, whose signature gives the flags and whose docstring the help. It
-imports what it runs only when called, so that `--help` does not wait for torch.
+A command is a function whose signature gives the flags and whose docstring gives the help. These
+modules import the rest of the package inside their functions, so `--help` does not wait for torch.
 """
 
 import os
@@ -13,8 +13,19 @@ from contextlib import contextmanager
 
 import tyro
 
-from splatwise.cli import depth, machine, models, preparing, training, viewing
-from splatwise.cli.defaults import train_defaults
+from splatwise.cli import (
+    convert,
+    demo,
+    depth,
+    doctor,
+    fit_image,
+    info,
+    poses,
+    render,
+    train,
+    view,
+    viewing,
+)
 from splatwise.core.errors import InputError
 from splatwise.version import SPLATWISE_VERSION
 
@@ -34,16 +45,19 @@ def main(argv: Sequence[str] | None = None) -> int:
     with warnings.catch_warnings(), _unwinding_on_sigterm():
         warnings.showwarning = lambda message, *_, **__: _report("warning", message)
         try:
-            defaults = train_defaults(arguments if arguments[:1] == ["train"] else [])
             tyro.extras.subcommand_cli_from_dict(
                 {
-                    "train": training.train_over(defaults),
-                    **preparing.COMMANDS,
-                    **depth.COMMANDS,
-                    **viewing.COMMANDS,
-                    **models.COMMANDS,
-                    **training.COMMANDS,
-                    **machine.COMMANDS,
+                    "train": train.command_for(arguments),
+                    "poses": poses.poses,
+                    "depth": depth.depth,
+                    "view": view.view,
+                    "render": render.render,
+                    "eval": viewing.evaluate,
+                    "convert": convert.convert,
+                    "info": info.info,
+                    "fit-image": fit_image.fit_image,
+                    "demo": demo.demo,
+                    "doctor": doctor.doctor,
                 },
                 prog="splatwise",
                 description="Train 3D Gaussian splats on photos, and render them.",

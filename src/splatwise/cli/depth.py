@@ -1,16 +1,12 @@
-"""The command that predicts depth priors."""
+"""`splatwise depth`."""
 
-from collections.abc import Callable
 from pathlib import Path
-from typing import Annotated
 
-import tyro
-
-from splatwise.cli.flags import Output, Switch
+from splatwise.cli.flags import CapturePath, Output, Switch
 
 
 def depth(
-    capture: Annotated[Path, tyro.conf.arg(metavar="CAPTURE")],
+    capture: CapturePath,
     /,
     output: Output = Path("depth"),
     model: str = "depth-anything/Depth-Anything-V2-Small-hf",
@@ -30,6 +26,3 @@ def depth(
 
     count = predict_to_folder(capture, output, model, backend, overwrite=overwrite)
     print(f"Wrote {count} maps. Train with --depth {output}")
-
-
-COMMANDS: dict[str, Callable[..., None]] = {"depth": depth}

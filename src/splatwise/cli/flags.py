@@ -1,11 +1,15 @@
 """Kinds of argument that several commands take."""
 
 from pathlib import Path
-from typing import Annotated
+from typing import Annotated, Literal
 
 import tyro
 
+CapturePath = Annotated[Path, tyro.conf.arg(metavar="CAPTURE")]
+ModelPath = Annotated[Path, tyro.conf.arg(metavar="MODEL")]
 Output = Annotated[Path, tyro.conf.arg(aliases=["-o"], metavar="FOLDER")]
 Switch = tyro.conf.FlagCreatePairsOff[bool]
+Axis = Literal["x", "y", "z", "-x", "-y", "-z"] | None
+Color = Annotated[tuple[float, float, float], tyro.conf.arg(metavar="R G B")]
 
 LOOPBACK = "127.0.0.1"

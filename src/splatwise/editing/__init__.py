@@ -1,1 +1,1 @@
-"""Trimming, placing and filming a trained model."""
+"""Work on a trained model: cropping, filters and transforms, camera paths and videos."""

@@ -51,7 +51,7 @@ class CameraPath:
         ]
 
 
-def as_shown(view: View) -> Camera:
+def upright_camera(view: View) -> Camera:
     """A phone stores a portrait photo on its side, and poses are often of it as stored."""
     camera = view.camera
     _, (x, y) = ((1, 0), (0, 1)) if view.upright else photo_axes(view.path)

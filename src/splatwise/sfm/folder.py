@@ -21,6 +21,7 @@ from splatwise.captures.photos import MAX_SIZE, is_photo
 from splatwise.core import extras
 from splatwise.core.errors import InputError
 from splatwise.core.files import atomic_write
+from splatwise.core.ranges import check_range
 from splatwise.core.unpacking import DAMAGE, cause_of
 from splatwise.sfm.child import Progress, solve_in_child
 from splatwise.sfm.stills import camera_of, copy_still, save_still, still_names
@@ -36,38 +37,48 @@ _ADVICE = (
 
 
 @dataclass(frozen=True, kw_only=True)
-class Request:
-    """What is left open is as the saved poses have it, or else the default."""
+class SfmOptions:
+    """An option that is None keeps its value from the saved poses, or else takes its default."""
 
     lens: str | None = None
     frames: int | None = None
     max_size: int | None = None
 
+    def __post_init__(self) -> None:
+        check_range("frames", self.frames, FEWEST_PHOTOS, MOST_PHOTOS)
+        check_range("max_size", self.max_size, 1, 2**31 - 1)
+
 
 @dataclass(frozen=True)
-class Posed:
+class SfmResult:
     registered: int
     photos: int
     reused: bool
 
 
-def pose_into(
-    folder: Path, kind: Kind, source: Path, request: Request, progress: Progress, *, overwrite: bool
-) -> Posed:
+def reconstruct_into(
+    folder: Path,
+    kind: Kind,
+    source: Path,
+    options: SfmOptions,
+    progress: Progress,
+    *,
+    overwrite: bool,
+) -> SfmResult:
     """Give `folder` the `images` and `sparse` of `source`, unless it has them from before."""
     _check_apart(folder, source)
-    if request.frames is not None and kind is not Kind.VIDEO:
+    if options.frames is not None and kind is not Kind.VIDEO:
         raise InputError(f"frames has no effect without a video, and {source} is not one")
     files = [source] if kind is Kind.VIDEO else _photos_in(source)
     names = [] if kind is Kind.VIDEO else still_names(source, files)
     saved = _saved_record(folder)
     record: dict[str, Any] = {
         "input": fingerprint(files, names),
-        "lens": request.lens or "perspective",
-        "frames": request.frames,
-        "size": max(request.max_size or 0, MAX_SIZE),
+        "lens": options.lens or "perspective",
+        "frames": options.frames,
+        "size": max(options.max_size or 0, MAX_SIZE),
     }
-    given = ["input", *(name for name in ("lens", "frames") if getattr(request, name))]
+    given = ["input", *(name for name in ("lens", "frames") if getattr(options, name))]
     changed = [name for name in given if saved.get(name) != record[name]]
     if saved and changed and not overwrite:
         raise InputError(
@@ -80,7 +91,7 @@ def pose_into(
         extras.require("poses", "solving poses")
 
     if changed or record != saved:  # if only larger photos are wanted, the poses still hold
-        with _workshop(folder) as work:
+        with _work_folder(folder) as work:
             if kind is Kind.VIDEO:
                 names = _save_frames(source, work / _IMAGES, record, progress)
             else:
@@ -88,7 +99,7 @@ def pose_into(
             if changed:
                 _solve(work, names, record["lens"], folder / SOLVER_LOG, progress)
             _install(work, folder, record | {"photos": names})
-    return _judged(folder, reused=not changed)
+    return _checked_result(folder, reused=not changed)
 
 
 def _check_apart(folder: Path, source: Path) -> None:
@@ -139,7 +150,7 @@ def _saved_record(folder: Path) -> dict[str, Any]:
 
 
 @contextmanager
-def _workshop(folder: Path) -> Iterator[Path]:
+def _work_folder(folder: Path) -> Iterator[Path]:
     work = folder / _WORK
     shutil.rmtree(work, ignore_errors=True)  # left by a run that was killed
     (work / _IMAGES).mkdir(parents=True)
@@ -231,17 +242,17 @@ def _write_record(folder: Path, record: dict[str, Any]) -> None:
         file.write(json.dumps({"format": "splatwise poses"} | record, indent=2).encode() + b"\n")
 
 
-def _judged(folder: Path, *, reused: bool) -> Posed:
+def _checked_result(folder: Path, *, reused: bool) -> SfmResult:
     names = _saved_record(folder)["photos"]
     left_out = sorted(set(names) - {image.name for image in read_model(folder).images})
-    posed = Posed(len(names) - len(left_out), len(names), reused)
-    if posed.registered < posed.photos / 2:
+    result = SfmResult(len(names) - len(left_out), len(names), reused)
+    if result.registered < result.photos / 2:
         raise InputError(
-            f"only {posed.registered} of the {posed.photos} photos could be posed. {_ADVICE} "
+            f"only {result.registered} of the {result.photos} photos could be posed. {_ADVICE} "
             f"To train on those few anyway, give {folder} as the capture."
         )
     if left_out:
         warnings.warn(
             f"{len(left_out)} photos could not be posed: {examples(left_out)}", stacklevel=3
         )
-    return posed
+    return result

@@ -6,6 +6,7 @@ from pathlib import Path
 from typing import Literal
 
 from splatwise.core.errors import InputError
+from splatwise.core.ranges import check_range
 from splatwise.training.field_types import conform_fields
 
 
@@ -111,12 +112,9 @@ class TrainConfig:
         conform_fields(self)
         conform_fields(self.lr, "lr.")
         for name, rate in vars(self.lr).items():
-            _check_range(f"lr.{name}", rate, 0, _MOST_RATE)
+            check_range(f"lr.{name}", rate, 0, _MOST_RATE)
         for name, (low, high) in _RANGES.items():
-            value = getattr(self, name)
-            if value != "random":
-                for number in value if isinstance(value, tuple) else [value]:
-                    _check_range(name, number, low, high)
+            check_range(name, getattr(self, name), low, high)
 
 
 def check_together(config: TrainConfig) -> None:
@@ -159,9 +157,3 @@ _RANGES = {
     "checkpoint_every": (0, math.inf),
     "photo_cache_mb": (0, 10**9),
 }
-
-
-def _check_range(name: str, value: float | None, low: float, high: float = math.inf) -> None:
-    if value is not None and not low <= value <= high:
-        allowed = f"{low} or more" if high == math.inf else f"from {low} to {high:,}"
-        raise InputError(f"{name} must be {allowed}, not {value}")

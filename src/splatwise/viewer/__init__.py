@@ -1,1 +1,1 @@
-"""Looking at a trained model."""
+"""The browser page, for a finished model or for one in training."""

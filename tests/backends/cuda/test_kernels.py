@@ -183,7 +183,7 @@ def test_importing_and_rendering_on_the_cpu_need_nothing_of_cuda():
     script = """
 import sys
 sys.modules["cuda"] = None
-from splatwise.training.step.doctor import check, torch
+from splatwise.training.step.self_test import check, torch
 assert not check("auto", torch.device("cpu"))[1]
 """
     subprocess.run([sys.executable, "-c", script], check=True)

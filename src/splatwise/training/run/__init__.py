@@ -1,1 +1,1 @@
-"""Whole runs, from files on disk to a folder of results."""
+"""A run's output folder: its model, checkpoint, settings, log and plot."""

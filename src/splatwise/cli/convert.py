@@ -1,10 +1,10 @@
-"""The commands that describe and convert files."""
+"""`splatwise convert`."""
 
-from collections.abc import Callable
 from pathlib import Path
 from typing import Annotated, Literal
 
 import tyro
+from rich import filesize
 
 from splatwise.cli.flags import Switch
 
@@ -52,7 +52,6 @@ def convert(
         format: Where OUT cannot say: spz3 for older viewers, or png or sog for a folder.
         overwrite: Replace OUT if it exists.
     """
-    from splatwise.cli.descriptions import describe_conversion
     from splatwise.editing.edits import Edits, edit
     from splatwise.formats.catalog import check_destination, load, save
 
@@ -61,18 +60,12 @@ def convert(
     before = load(source)
     after, dropped = edit(before, edits)
     size = save(target, after, format=format, overwrite=overwrite)
-    print(describe_conversion(before, after, dropped, target, size))
 
-
-def info(path: Annotated[Path, tyro.conf.arg(metavar="PATH")], /) -> None:
-    """Describe a model or a capture.
-
-    Args:
-        path: A splat file, the folder of one, or anything that train takes.
-    """
-    from splatwise.cli.descriptions import describe
-
-    print(describe(path))
-
-
-COMMANDS: dict[str, Callable[..., None]] = {"convert": convert, "info": info}
+    print(f"Read {len(before):,} Gaussians of SH degree {before.sh_degree}")
+    for reason, count in dropped.items():
+        print(f"Dropped {count:,} {reason}")
+    if after.sh_degree < before.sh_degree:
+        print(f"Dropped the SH above degree {after.sh_degree}")
+    if len(after) < len(before):
+        print(f"Kept {len(after):,}")
+    print(f"Wrote {target}: {filesize.decimal(size)}")

@@ -1,0 +1,133 @@
+"""`splatwise info`."""
+
+import math
+import operator
+import sys
+from collections import Counter
+from collections.abc import Iterable
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated
+
+import tyro
+from rich import filesize
+
+from splatwise.core.errors import InputError
+
+if TYPE_CHECKING:
+    from torch import Tensor
+
+    from splatwise.core.splats import Vector
+
+Facts = dict[str, str]
+
+_MOST_LISTED = 4
+
+
+def info(path: Annotated[Path, tyro.conf.arg(metavar="PATH")], /) -> None:
+    """Describe a model or a capture.
+
+    Args:
+        path: A splat file, the folder of one, or anything that train takes.
+    """
+    from splatwise.formats.catalog import find_model
+
+    facts = _model_facts(file) if (file := find_model(path)) else _capture_facts(path)
+    width = max(map(len, facts)) + 2
+    for name, value in facts.items():
+        print(f"{name:{width}}{value}")
+
+
+def _model_facts(file: Path) -> Facts:
+    from splatwise.core.activations import sigmoid
+    from splatwise.core.unpacking import META
+    from splatwise.formats import load
+
+    splats = load(file)
+    staging = splats.staging
+    parts = file.parent.iterdir() if file.name == META else [file]
+    kind = " discs (2DGS)" if splats.flat else ", antialiased" if staging.antialiased else ""
+    facts = {
+        "Model": str(file),
+        "Size": filesize.decimal(sum(part.stat().st_size for part in parts if part.is_file())),
+        "Gaussians": f"{len(splats):,}{kind}",
+        "SH degree": str(splats.sh_degree),
+        **_bounds(splats.means, splats.origin),
+    }
+    if len(splats):
+        facts["Radius"] = _spread(splats.log_scales.amax(dim=1).exp())
+        facts["Opacity"] = _spread(sigmoid(splats.opacity_logits))
+    facts["Up"] = _point(staging.up, 3) if staging.up else "not recorded"
+    if view := staging.view:
+        decimals = _decimals(math.dist(view.eye, view.target))
+        eye, target = (
+            _point(map(operator.add, point, splats.origin), decimals)
+            for point in (view.eye, view.target)
+        )
+        facts["Opening view"] = f"from {eye} to {target}, {math.degrees(view.fov):.0f} degrees"
+    return facts
+
+
+def _capture_facts(path: Path) -> Facts:
+    from splatwise.captures import load_capture
+    from splatwise.captures.kinds import Kind, files_under, identify
+    from splatwise.captures.photos import is_photo, photo_size
+    from splatwise.captures.staging import staging_of
+
+    try:
+        kind, source = identify(path)
+    except InputError as error:
+        raise InputError(f"{error}, nor a splat file" if path.is_file() else error) from error
+    facts = {"Capture": str(source), "Kind": kind.value}
+    if kind.posed:
+        capture = load_capture(path, max_size=sys.maxsize)
+        views = capture.views
+        return facts | {
+            "Photos": f"{len(views):,} with poses",
+            "Sizes": _counted(f"{view.camera.width}x{view.camera.height}" for view in views),
+            "Lenses": _counted(view.lens.model if view.lens else "no distortion" for view in views),
+            "Seed points": f"{len(capture.points):,}",
+            **_bounds(capture.points, capture.origin),
+            "Up": _point(up, 3) if (up := staging_of(capture).up) else "unclear",
+        }
+    if kind is Kind.VIDEO:
+        facts["Size"] = filesize.decimal(source.stat().st_size)
+    else:
+        photos = filter(is_photo, files_under(source))
+        sizes = ["{}x{}".format(*photo_size(photo)) for photo in photos]
+        facts |= {"Photos": f"{len(sizes):,}", "Sizes": _counted(sizes)}
+    return facts | {"Poses": "none yet; `splatwise train` or `splatwise poses` solves them"}
+
+
+def _bounds(points: "Tensor", origin: "Vector") -> Facts:
+    """Corners in the world, as `convert --box` takes them."""
+    import numpy as np
+
+    facts = {"Origin": " ".join(map(repr, origin))} if any(origin) else {}
+    if len(points):
+        corners = np.quantile(points.double().numpy(), [0, 0.05, 0.95, 1], axis=0) + origin
+        decimals = _decimals(math.dist(corners[1], corners[2]))
+        least, low, high, most = (_point(corner, decimals) for corner in corners)
+        facts |= {"Bounds": f"{least} to {most}", "Middle 90%": f"{low} to {high}"}
+    return facts
+
+
+def _spread(values: "Tensor") -> str:
+    import numpy as np
+
+    low, median, high = np.quantile(values.numpy(), [0.05, 0.5, 0.95], method="nearest")
+    return f"median {median:.3g}; 90% from {low:.3g} to {high:.3g}"
+
+
+def _counted(names: Iterable[str]) -> str:
+    counts = Counter(names)
+    listed = ", ".join(f"{name} ({count})" for name, count in counts.most_common(_MOST_LISTED))
+    return listed + (f" and {len(counts) - _MOST_LISTED} more" * (len(counts) > _MOST_LISTED))
+
+
+def _decimals(length: float) -> int:
+    """Enough to show a thousandth of `length`."""
+    return max(0, 3 - math.floor(math.log10(length or 1)))
+
+
+def _point(values: Iterable[float], decimals: int) -> str:
+    return " ".join(f"{value:z.{decimals}f}" for value in values)

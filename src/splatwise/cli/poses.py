@@ -1,0 +1,57 @@
+"""`splatwise poses`: structure from motion (SfM) alone."""
+
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated, Literal
+
+import tyro
+
+from splatwise.cli.flags import Output, Switch
+from splatwise.core.errors import InputError
+from splatwise.core.output import check_output
+from splatwise.core.progress import progress, say
+
+if TYPE_CHECKING:
+    from splatwise.sfm.folder import SfmOptions
+
+
+def poses(
+    source: Annotated[Path, tyro.conf.arg(metavar="PHOTOS|VIDEO")],
+    /,
+    output: Output,
+    lens: Literal["perspective", "fisheye"] | None = None,
+    frames: int | None = None,
+    max_size: int | None = None,
+    overwrite: Switch = False,
+) -> None:
+    """Find where photos, or a video's frames, were taken from. `train` does this when it must.
+
+    Args:
+        source: A folder of photos, or a video.
+        output: Becomes a COLMAP capture, with `images` and `sparse`.
+        lens: The kind of lens to solve for. By default, perspective.
+        frames: How many of a video's frames to keep. By default two a second, from 60 to 300.
+        max_size: Keep photos this many pixels long, if that is more than the usual 1600.
+        overwrite: Replace poses in the output folder that came from other input.
+    """
+    from splatwise.sfm.folder import SfmOptions
+
+    options = SfmOptions(lens=lens, frames=frames, max_size=max_size)
+    solve_poses(source, output, options, overwrite=overwrite)
+    print(f"{output} is a capture: `splatwise train` takes it as it is.")
+
+
+def solve_poses(source: Path, folder: Path, options: "SfmOptions", *, overwrite: bool) -> None:
+    """Make `folder` a capture of the bare photos or the video at `source`, and say how it went."""
+    from splatwise.captures.kinds import identify
+    from splatwise.sfm.folder import reconstruct_into
+
+    kind, inner = identify(source)
+    if kind.posed:
+        raise InputError(
+            f"{source} has its poses already, in a {kind.value}; "
+            "to solve them anew, name the folder that holds only its photos"
+        )
+    check_output(folder, (), overwrite=overwrite)
+    result = reconstruct_into(folder, kind, inner, options, progress, overwrite=overwrite)
+    start = f"Using the poses saved in {folder}:" if result.reused else "Posed"
+    say(f"{start} {result.registered} of {result.photos} photos.")

@@ -1,0 +1,99 @@
+"""`splatwise render`."""
+
+from collections.abc import Generator
+from contextlib import closing
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated
+
+import tyro
+
+from splatwise.cli.flags import Axis, Color, ModelPath, Switch
+from splatwise.core import extras
+from splatwise.core.errors import InputError
+from splatwise.core.output import check_output, make_writable
+from splatwise.core.progress import progress
+
+if TYPE_CHECKING:
+    from splatwise.editing.video import Video, VideoSettings
+    from splatwise.rendering.frames import Pixels
+
+_FolderOrVideo = Annotated[Path, tyro.conf.arg(aliases=["-o"], metavar="FOLDER|FILE.mp4")]
+
+# An output with one of these endings was surely not meant to be a folder.
+_OTHER_MEDIA = (".avi", ".gif", ".jpeg", ".jpg", ".mkv", ".mov", ".png", ".webm", ".webp")
+
+
+def render(
+    model: ModelPath,
+    /,
+    output: _FolderOrVideo = Path("frames"),
+    capture: Annotated[Path | None, tyro.conf.arg(metavar="CAPTURE")] = None,
+    frames: int | None = None,
+    width: int | None = None,
+    height: int | None = None,
+    fps: int | None = None,
+    background: Color = (0.0, 0.0, 0.0),
+    up: Axis = None,
+    antialiased: Switch = False,
+    overwrite: Switch = False,
+) -> None:
+    """Film a model, along an orbit or through a capture's cameras.
+
+    Args:
+        model: A splat file in any format, or a run's folder.
+        output: A video, or a folder for frame_0000.png and the rest.
+        capture: Follow a smooth path through this capture's cameras, in place of an orbit.
+        frames: By default, 6 seconds' worth for an orbit; for a path, according to its length.
+        width: In pixels. By default, 960 for an orbit and that of the photos for a path.
+        height: In pixels. Given only one side, the other keeps the default proportions.
+        fps: Frames per second of an MP4; 30 by default.
+        background: What lies behind the model, from 0 to 1.
+        up: The orbit's axis, as in --up=-y. By default as the file says, or else guessed.
+        antialiased: For a model that was trained so, if its file does not say that.
+        overwrite: Replace an earlier video, or earlier frames in the output folder.
+    """
+    if capture and up:
+        raise InputError("up has no effect on a path, which is held as the capture's cameras were")
+
+    from splatwise.captures import load_capture
+    from splatwise.editing.frame_files import FRAME_FILES, write_frames, write_mp4
+    from splatwise.editing.opening import open_model
+    from splatwise.editing.video import VideoSettings, render_video
+
+    is_mp4 = output.suffix.lower() == ".mp4"
+    settings = VideoSettings(frames, width, height, fps, background, even_sides=is_mp4)
+    if is_mp4:
+        _check_mp4(output, settings, overwrite)
+    elif output.suffix.lower() in _OTHER_MEDIA:
+        raise InputError(f"cannot write {output}: the output is an .mp4 file or a folder")
+    elif fps is not None:
+        raise InputError("fps has no effect unless the output is an .mp4 file")
+    else:
+        check_output(output, [FRAME_FILES], overwrite=overwrite)
+
+    splats = open_model(model, up=up, antialiased=antialiased)
+    video = render_video(splats, settings, load_capture(capture) if capture else None)
+    make_writable(output.parent if is_mp4 else output)
+    with closing(with_progress(video)) as rendered:
+        if is_mp4:
+            write_mp4(output, rendered, video.size, video.fps)
+        else:
+            write_frames(output, rendered)
+    print(f"Wrote {len(video):,} frames to {output}")
+
+
+def with_progress(video: "Video") -> Generator["Pixels", None, None]:
+    with progress("Rendering", len(video)) as advance:
+        for frame in video:
+            yield frame
+            advance("")
+
+
+def _check_mp4(path: Path, settings: "VideoSettings", overwrite: bool) -> None:
+    extras.require("video", "writing an MP4")
+    if odd := [side for side in (settings.width, settings.height) if side and side % 2]:
+        raise InputError(f"the width and height of an MP4 must be even, not {odd[0]}")
+    if path.is_dir():
+        raise InputError(f"{path} is a folder, but an MP4 is a file")
+    if path.exists() and not overwrite:
+        raise InputError(f"{path} exists: choose another name, or pass --overwrite")
