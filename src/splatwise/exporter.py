@@ -14,7 +14,7 @@ from splatwise.core.rules import MIN_ALPHA
 from splatwise.core.splats import Splats
 from splatwise.formats.compressed_ply import encode_compressed_ply
 from splatwise.formats.ply import encode_ply
-from splatwise.formats.rows import take, without_broken
+from splatwise.formats.rows import without_broken
 from splatwise.formats.splat import encode_splat
 from splatwise.ops.checks import ArgumentChecker, one_of
 
@@ -66,4 +66,4 @@ def export_splats(
 
 
 def _ever_drawn(splats: Splats) -> Splats:
-    return take(splats, (sigmoid(splats.opacity_logits) > MIN_ALPHA) & splats.quats.any(dim=1))
+    return splats[(sigmoid(splats.opacity_logits) > MIN_ALPHA) & splats.quats.any(dim=1)]

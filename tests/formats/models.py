@@ -12,7 +12,6 @@ from splatwise.captures import Camera
 from splatwise.core.geometry import quat_to_rotmat
 from splatwise.core.splats import Splats, Staging, Viewpoint
 from splatwise.formats import save
-from splatwise.formats.rows import take
 from splatwise.training.step.drawing import draw
 
 SURVEY = (512_345.678, 5_400_000.123456789, -3.0)
@@ -114,7 +113,7 @@ def matched(got, want):
     """`got` in the order of `want`."""
     rows = torch.from_numpy(KDTree(got.means).query(want.means)[1])
     assert len(got) == len(want) == len(rows.unique())
-    return take(got, rows)
+    return got[rows]
 
 
 def axes_of(got, want):

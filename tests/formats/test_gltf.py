@@ -10,9 +10,7 @@ from scipy.spatial.transform import Rotation
 from torch.testing import assert_close
 
 from splatwise import InputError, load, save, sh_to_rgb
-from splatwise.core.splats import with_sh_degree
-from splatwise.core.transform import moved, transformed
-from splatwise.formats.rows import take
+from splatwise.core.splats import moved, with_sh_degree
 from tests.formats.models import KINDS, assert_near, assert_same, scene
 from tests.support import shared
 
@@ -83,12 +81,12 @@ def test_nodes_place_and_repeat_meshes(document, reload):
         {"mesh": 0},  # in no scene
     ]
     flip = np.diag([-1.0, -1, 1])
-    first = moved(transformed(SPLATS, flip @ turn.as_matrix() @ flip * 2), [-9, -9, 0])
+    first = moved(SPLATS.transformed(flip @ turn.as_matrix() @ flip * 2), [-9, -9, 0])
     second = moved(with_sh_degree(with_sh_degree(SPLATS, 0), 1), [0, -9, 0])
     got = reload(document)
     assert len(got) == 40
-    assert_near(take(got, torch.arange(20)), first, KINDS["png"], steps=0.01)
-    assert_near(take(got, torch.arange(20, 40)), second, KINDS["glb"])
+    assert_near(got[torch.arange(20)], first, KINDS["png"], steps=0.01)
+    assert_near(got[torch.arange(20, 40)], second, KINDS["glb"])
 
 
 def test_a_buffer_beside_it_with_interleaved_rows(tmp_path, document, reload):

@@ -13,9 +13,7 @@ import splatwise
 from splatwise import InputError, load, save
 from splatwise.cli.convert import _Format
 from splatwise.core.splats import Staging, with_sh_degree
-from splatwise.core.transform import transformed
 from splatwise.formats.catalog import FormatName
-from splatwise.formats.rows import take
 from tests.cli.running import contents
 from tests.formats.models import (
     KINDS,
@@ -106,7 +104,7 @@ def test_a_nan_row_is_dropped_and_counted(tmp_path, kind):
     splats.sh0[0, 0, 1] = math.nan
     with pytest.warns(UserWarning, match="1 of 401"):
         path = kind.write(tmp_path, splats)
-    assert_near(load(path), take(splats, torch.arange(1, 401)), kind)
+    assert_near(load(path), splats[torch.arange(1, 401)], kind)
 
 
 @kinds()
@@ -153,8 +151,8 @@ def test_a_wide_flat_scene_has_a_bounded_error_on_each_axis(tmp_path, name, boun
 @pytest.mark.parametrize("factor", [1e-3, 1e3])
 def test_the_unit_of_length_does_not_matter(tmp_path, kind, factor):
     splats = scene(degree=kind.degree)
-    scaled = transformed(splats, factor * torch.eye(3).double().numpy())
-    got = transformed(load(kind.write(tmp_path, scaled)), torch.eye(3).double().numpy() / factor)
+    scaled = splats.transformed(factor * torch.eye(3).double().numpy())
+    got = load(kind.write(tmp_path, scaled)).transformed(torch.eye(3).double().numpy() / factor)
     assert splatwise.psnr(picture(got), picture(splats)) > 38
 
 

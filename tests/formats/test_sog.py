@@ -9,7 +9,6 @@ from PIL import Image
 
 from splatwise import InputError, Staging, load
 from splatwise.formats.quantising import codebook
-from splatwise.formats.rows import take
 from tests.formats.models import KINDS, assert_near, assert_same, matched, scene
 from tests.support import relative_error
 
@@ -71,7 +70,7 @@ def test_antialiasing_is_marked_as_playcanvas_reads_it(tmp_path):
 
 def test_a_palette_finds_shared_harmonics(tmp_path):
     splats = scene(6000, 2)
-    splats = replace(splats, shN=take(splats, torch.arange(6000) % 100).shN)
+    splats = replace(splats, shN=splats[torch.arange(6000) % 100].shN)
     got = matched(load(KINDS["sog"].write(tmp_path, splats)), splats)
     assert relative_error(got.shN, splats.shN) < 0.01
 

@@ -9,7 +9,6 @@ from torch.testing import assert_close
 
 import splatwise
 from splatwise import InputError, load
-from splatwise.core.transform import transformed
 from tests.formats.models import KINDS, picture, scene
 
 pytestmark = pytest.mark.filterwarnings("error::UserWarning")
@@ -60,14 +59,14 @@ def test_the_versions_written(tmp_path):
 
 @pytest.mark.parametrize("factor", [0.005, 2500])
 def test_the_fixed_point_follows_the_model(tmp_path, factor):
-    splats = transformed(scene(), factor * np.eye(3))
-    got = transformed(load(KINDS["spz"].write(tmp_path, splats)), np.eye(3) / factor)
+    splats = scene().transformed(factor * np.eye(3))
+    got = load(KINDS["spz"].write(tmp_path, splats)).transformed(np.eye(3) / factor)
     assert splatwise.psnr(picture(got), picture(scene())) > 38
 
 
 def test_what_is_out_of_range_is_said(tmp_path):
     with pytest.warns(UserWarning, match="change size"):
-        KINDS["spz"].write(tmp_path, transformed(scene(), 1e-4 * np.eye(3)))
+        KINDS["spz"].write(tmp_path, scene().transformed(1e-4 * np.eye(3)))
     with pytest.warns(UserWarning, match="rounds positions to 0.25"):
         KINDS["spz"].write(tmp_path, replace(scene(), means=scene().means + 2e6))
     with pytest.raises(InputError, match="coordinates up to 8,388,607"):

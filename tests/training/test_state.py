@@ -9,7 +9,6 @@ import splatwise
 from splatwise.backends.state import Statistic
 from splatwise.core.splats import as_discs, as_ellipsoids
 from splatwise.formats.ply import write_ply
-from splatwise.formats.rows import take
 from splatwise.strategy.ops import duplicate, reset_opa
 from splatwise.training.config import LearningRates, TrainConfig
 from splatwise.training.model import named
@@ -199,7 +198,7 @@ def test_a_ply_is_cut_down_with_a_warning(capture, learned, tmp_path):
 @pytest.mark.parametrize("strategy", STRATEGIES)
 @pytest.mark.filterwarnings("error")
 def test_the_budget_has_room_for_all_of_a_ply(capture, learned, tmp_path, strategy):
-    large = take(learned, torch.arange(3000) % len(learned))
+    large = learned[torch.arange(3000) % len(learned)]
     course = started_from(large, capture, tmp_path, strategy=strategy)
     assert course.plan.max_gaussians >= len(course.train_state) == 3000
 

@@ -1,22 +1,27 @@
 """The model that formats, trainer and viewer pass to each other."""
 
 import math
-from collections.abc import Iterable, Mapping
+import warnings
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from typing import Any, Self
 
 import numpy as np
 import torch
-from numpy.typing import NDArray
+from numpy.typing import ArrayLike, NDArray
 from scipy.spatial import KDTree
 from torch import Tensor
 from torch.nn.functional import normalize, pad
 
+from splatwise.core.attributes import checked_attributes, summary
 from splatwise.core.errors import InputError
 from splatwise.core.rules import MAX_SH_DEGREE as MAX_SH_DEGREE
+from splatwise.core.transform import Array, LinearMap, affine_parts
 
 _SH_C0 = 0.5 / math.sqrt(math.pi)  # the constant spherical harmonic
 _DISC_THICKNESS = 1e-4  # of its shorter radius, as an ellipsoid
+_SAMPLES = 16_384  # Gaussians by which a model's place and size are judged
+_TENSORS = ("means", "quats", "log_scales", "opacity_logits", "sh0", "shN")
 
 Vector = tuple[float, float, float]
 
@@ -54,8 +59,26 @@ class Splats:
     staging: Staging = Staging()
     attributes: Mapping[str, Tensor] = field(default_factory=dict)  # each [N] or [N, F]
 
+    def __post_init__(self) -> None:
+        count = len(self.means) if self.attributes else 0
+        object.__setattr__(self, "attributes", checked_attributes(self.attributes, count))
+
     def __len__(self) -> int:
         return len(self.means)
+
+    def __getitem__(self, index: int | slice | Sequence[int] | NDArray[Any] | Tensor) -> Self:
+        """The Gaussians at a slice, a mask [N] or ids [M], as a model. Gradients flow back."""
+        if isinstance(index, str | tuple | bool | None):
+            raise TypeError(f"a model is indexed by a slice, a mask or ids, not by {index!r}")
+        if isinstance(index, slice):
+            if (index.step or 1) > 0:
+                return self._map(lambda values: values[index])
+            index = np.arange(len(self))[index].copy()
+        ids = torch.arange(len(self), device=self.means.device)[index]
+        if ids.ndim > 1:
+            raise IndexError(f"the ids have shape {list(ids.shape)}; expected one dimension")
+        # Unlike that of `values[ids]`, this gradient adds up repeated ids in a fixed order.
+        return self._map(lambda values: values.index_select(0, ids.view(-1).to(values.device)))
 
     @property
     def sh_degree(self) -> int:
@@ -68,9 +91,52 @@ class Splats:
 
     def to(self, device: torch.device | str) -> Self:
         """The same model with its tensors on `device`."""
-        tensors = {name: x for name, x in vars(self).items() if isinstance(x, Tensor)}
-        moved: dict[str, Any] = {name: x.to(device) for name, x in tensors.items()}
-        return replace(self, **moved)
+        return self._map(lambda values: values.to(device))
+
+    def transformed(self, matrix: Tensor | ArrayLike) -> "Splats":
+        """The model under an affine map of the world: shapes, harmonics and staging too.
+
+        `matrix` is [4, 4], or [3, 3] without a translation, and acts on column vectors. A place
+        too far off for float32 goes into `origin`. Attributes keep their values. Gradients flow
+        back to the model, except to the shapes when the stretch is uneven.
+        """
+        linear, translation = affine_parts(matrix)
+        change = LinearMap(linear)
+        quats, log_scales = change.shapes(self.quats, as_ellipsoids(self).log_scales)
+        staging = _restaged(self.staging, lambda point: linear @ point)
+        splats = replace(
+            self,
+            means=change.points(self.means),
+            quats=quats,
+            log_scales=log_scales[:, : self.log_scales.shape[1]].contiguous(),
+            shN=change.harmonics(self.shN),
+            origin=vector(linear @ self.origin + 0.0),
+            staging=replace(staging, up=staging.up and vector(change.turn @ staging.up + 0.0)),
+        )
+        return splats if translation is None else moved(splats, translation)
+
+    @staticmethod
+    def join(models: Iterable["Splats"]) -> "Splats":
+        """The Gaussians of all the models in order, each at its place in the world.
+
+        The result has the first model's origin and staging, and the highest SH degree. Discs
+        become thin ellipsoids unless all are discs. The models must be on one device and have the
+        same attributes. Gradients flow back.
+        """
+        parts = _reconciled(list(models))
+        tensors: dict[str, Any] = {
+            name: torch.cat([getattr(part, name) for part in parts]) for name in _TENSORS
+        }
+        attributes = {
+            name: torch.cat([part.attributes[name] for part in parts])
+            for name in parts[0].attributes
+        }
+        return replace(parts[0], **tensors, attributes=attributes)
+
+    def _map(self, change: Callable[[Tensor], Tensor]) -> Self:
+        tensors: dict[str, Any] = {name: change(getattr(self, name)) for name in _TENSORS}
+        attributes = {name: change(values) for name, values in self.attributes.items()}
+        return replace(self, **tensors, attributes=attributes)
 
 
 def vector(values: Iterable[float]) -> Vector:
@@ -103,6 +169,77 @@ def as_discs(splats: Splats) -> Splats:
     across = v.roll(-1, 1) - v.roll(1, 1)
     turned = torch.cat([w / 2 - turn * v.sum(1, keepdim=True), v / 2 + turn * (w + across)], dim=1)
     return replace(splats, quats=splats.quats.where(shortest == 2, turned), log_scales=log_scales)
+
+
+def moved(splats: Splats, offset: ArrayLike) -> Splats:
+    """Shifted by `offset` [3]. It goes into the origin if float32 cannot hold the new place."""
+    origin = np.add(splats.origin, offset)
+    splats = replace(splats, origin=vector(origin))
+    if not origin.any() or not len(splats):
+        return splats
+    means, radii = _sample(splats)
+    centre = means.nanmedian(dim=0).values
+    reach = (means - centre).norm(dim=1) + radii
+    far = any(choose_origin(origin + centre.numpy(), float(reach.nanmedian())))
+    return splats if far else rebased(splats, np.zeros(3))
+
+
+def rebased(splats: Splats, origin: ArrayLike) -> Splats:
+    """The same Gaussians in the same place, relative to another origin."""
+    shift, means = np.subtract(splats.origin, origin), splats.means
+    return replace(
+        splats,
+        means=(means + torch.as_tensor(shift, device=means.device)).to(means.dtype),
+        origin=vector(np.asarray(origin)),
+        staging=_restaged(splats.staging, lambda point: point + shift),
+    )
+
+
+def _restaged(staging: Staging, carry: Callable[[Array], Array]) -> Staging:
+    if not (view := staging.view):
+        return staging
+    eye, target = (vector(carry(np.array(point)) + 0.0) for point in (view.eye, view.target))
+    return replace(staging, view=replace(view, eye=eye, target=target))
+
+
+def _sample(splats: Splats) -> tuple[Tensor, Tensor]:
+    """The means and the longest radii of some of the Gaussians, on the CPU."""
+    some = splats[:: len(splats) // _SAMPLES + 1]
+    return some.means.detach().cpu().double(), some.log_scales.detach().cpu().amax(dim=1).exp()
+
+
+def _reconciled(models: list[Splats]) -> list[Splats]:
+    """The models with one origin, SH degree and kind of Gaussian."""
+    if not models:
+        raise InputError("there are no models to join")
+    first = models[0]
+    for number, model in enumerate(models):
+        if not isinstance(model, Splats):
+            raise TypeError(f"model {number} is a {type(model).__name__}; expected Splats")
+        if (device := model.means.device) != first.means.device:
+            raise InputError(f"model {number} is on {device}, the first on {first.means.device}")
+        if (own := summary(model.attributes)) != (expected := summary(first.attributes)):
+            raise InputError(
+                f"models to be joined need the same attributes, but model {number} has "
+                f"{own or 'none'} and the first has {expected or 'none'}"
+            )
+        rounding = math.dist(model.origin, first.origin) * torch.finfo(model.means.dtype).eps
+        if rounding and rounding > _sample(model)[1].nanmedian():
+            warnings.warn(
+                f"model {number} is so far from the first one's origin that its positions are "
+                f"rounded by up to {rounding / 2:.2g}, which is as much as its Gaussians' size",
+                stacklevel=3,
+            )
+    if len({model.staging.antialiased for model in models}) > 1:
+        message = "only some of the models are antialiased; all will be drawn as the first is"
+        warnings.warn(message, stacklevel=3)
+    if not all(model.flat for model in models):
+        models = [as_ellipsoids(model) for model in models]
+    degree = max(model.sh_degree for model in models)
+    return [
+        with_sh_degree(x if x.origin == first.origin else rebased(x, first.origin), degree)
+        for x in models
+    ]
 
 
 def rgb_to_sh(rgb: Tensor) -> Tensor:

@@ -10,9 +10,7 @@ from torch import Tensor
 
 from splatwise.core.activations import sigmoid
 from splatwise.core.errors import InputError
-from splatwise.core.splats import Splats, Vector, with_sh_degree
-from splatwise.core.transform import moved, transformed
-from splatwise.formats.rows import take
+from splatwise.core.splats import Splats, Vector, moved, with_sh_degree
 
 _UP = (0.0, -1.0, 0.0)  # what viewers take for up in a PLY file
 _NEIGHBOURS = 8
@@ -59,7 +57,7 @@ def edit(splats: Splats, edits: Edits) -> tuple[Splats, dict[str, int]]:
     if edits.sh_degree is not None:
         splats = with_sh_degree(splats, edits.sh_degree)
     if (matrix != np.eye(3)).any():
-        splats = transformed(splats, matrix)
+        splats = splats.transformed(matrix)
     return (moved(splats, edits.move) if edits.move else splats), dropped
 
 
@@ -88,7 +86,7 @@ def _trimmed(splats: Splats, edits: Edits) -> tuple[Splats, dict[str, int]]:
         dropped[reason] = len(splats) - int(kept.sum())
         if len(splats) and not kept.any():
             raise InputError(f"nothing would be left: all {len(splats):,} Gaussians are {reason}")
-        splats = take(splats, kept)
+        splats = splats[kept]
 
     origin = torch.tensor(splats.origin, dtype=torch.float64)
     if edits.box:

@@ -6,8 +6,7 @@ from dataclasses import dataclass
 
 from splatwise.captures import Camera, Capture
 from splatwise.core.ranges import check_range
-from splatwise.core.splats import Splats, Vector
-from splatwise.core.transform import rebased
+from splatwise.core.splats import Splats, Vector, rebased
 from splatwise.editing.camera_path import CameraPath, upright_camera
 from splatwise.editing.framing import orbit_around
 from splatwise.editing.orbit import Orbit

@@ -14,7 +14,7 @@ from splatwise.core.splats import Splats, as_ellipsoids, rgb_to_sh, sh_to_rgb
 from splatwise.formats import metadata
 from splatwise.formats.ply_table import Ply, columns, encode_tables, numbered
 from splatwise.formats.quantising import from_smallest_three, logits_of, smallest_three
-from splatwise.formats.rows import from_arrays, take
+from splatwise.formats.rows import from_arrays
 
 _CHUNK = 256
 _LOG_SCALE_LIMIT = 20
@@ -31,7 +31,7 @@ _WORDS = ["packed_position", "packed_rotation", "packed_scale", "packed_color"]
 def encode_compressed_ply(splats: Splats) -> bytes:
     """The file's bytes, in Morton order, for float32 Gaussians on the CPU."""
     comments = metadata.to_comments(metadata.of(splats))
-    splats = take(as_ellipsoids(splats), morton_order(splats.means))
+    splats = as_ellipsoids(splats)[morton_order(splats.means)]
 
     position_bounds, positions = _within_chunks(splats.means)
     scale_bounds, scales = _within_chunks(

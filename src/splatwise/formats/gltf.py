@@ -4,7 +4,6 @@ import math
 import warnings
 from dataclasses import replace
 from pathlib import Path
-from typing import Any
 
 import numpy as np
 import torch
@@ -12,13 +11,12 @@ from torch import Tensor
 from torch.nn.functional import normalize
 
 from splatwise.core.activations import sigmoid
-from splatwise.core.splats import Splats, as_ellipsoids, rgb_to_sh, sh_to_rgb, with_sh_degree
-from splatwise.core.transform import moved, rebased, transformed
+from splatwise.core.splats import Splats, as_ellipsoids, rgb_to_sh, sh_to_rgb
 from splatwise.core.unpacking import check_size
 from splatwise.formats import metadata
 from splatwise.formats.gltf_container import Asset, Json, encode_asset
 from splatwise.formats.quantising import logits_of, to_bytes
-from splatwise.formats.rows import FIELDS, from_arrays, model_bytes
+from splatwise.formats.rows import from_arrays, model_bytes
 from splatwise.version import SPLATWISE_VERSION
 
 _EXTENSION = "KHR_gaussian_splatting"
@@ -35,7 +33,7 @@ _MOST_PRIMITIVES = 4096
 
 def encode_gltf(splats: Splats, *, binary: bool) -> bytes:
     """The file's bytes, for float32 Gaussians on the CPU. The origin places the node."""
-    splats = transformed(splats, _HALF_TURN)
+    splats = splats.transformed(_HALF_TURN)
     extras = {metadata.KEY: metadata.of(replace(splats, origin=(0.0, 0.0, 0.0)))}
     opacities = sigmoid(splats.opacity_logits)[:, None]
     # For viewers that draw plain points. Their colours are linear.
@@ -92,9 +90,9 @@ def read_gltf(path: Path) -> Splats:
     for primitive, matrix in placed:
         if not np.isfinite(matrix).all():
             raise ValueError("a node's transform is not finite")
-        to_ours = _HALF_TURN @ matrix[:3]
-        parts.append(moved(transformed(_decode(asset, primitive), to_ours[:, :3]), to_ours[:, 3]))
-    return parts[0] if len(parts) == 1 else _merged(parts)
+        to_ours = np.vstack([_HALF_TURN @ matrix[:3], [0, 0, 0, 1]])
+        parts.append(_decode(asset, primitive).transformed(to_ours))
+    return parts[0] if len(parts) == 1 else Splats.join(parts)
 
 
 def _decode(asset: Asset, primitive: Json) -> Splats:
@@ -144,13 +142,3 @@ def _to_srgb(splats: Splats) -> Splats:
     rgb = torch.where(dark, 12.92 * linear, curve - 0.055)
     slope = torch.where(dark, 12.92, curve / (2.4 * linear))
     return replace(splats, sh0=rgb_to_sh(rgb), shN=splats.shN * slope)
-
-
-def _merged(parts: list[Splats]) -> Splats:
-    """With the first one's origin and staging."""
-    degree = max(part.sh_degree for part in parts)
-    if not all(part.flat for part in parts):
-        parts = [as_ellipsoids(part) for part in parts]
-    parts = [with_sh_degree(rebased(part, parts[0].origin), degree) for part in parts]
-    tables: dict[str, Any] = {name: torch.cat([getattr(p, name) for p in parts]) for name in FIELDS}
-    return replace(parts[0], **tables)

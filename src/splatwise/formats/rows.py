@@ -2,13 +2,11 @@
 
 import os
 import warnings
-from dataclasses import replace
 from typing import Any
 
 import numpy as np
 import torch
 from numpy.typing import ArrayLike, NDArray
-from torch import Tensor
 
 from splatwise.core.splats import MAX_SH_DEGREE, Splats, Vector, choose_origin
 
@@ -44,12 +42,6 @@ def model_bytes(count: int, rest_count: int) -> int:
     return 4 * count * (14 + 3 * rest_count)
 
 
-def take(splats: Splats, rows: Tensor) -> Splats:
-    """The Gaussians at `rows`, which are indices or a mask."""
-    kept: dict[str, Any] = {k: v[rows] for k, v in vars(splats).items() if isinstance(v, Tensor)}
-    return replace(splats, **kept)
-
-
 def without_broken(splats: Splats, source: str | os.PathLike[str]) -> Splats:
     """Drop Gaussians with a NaN or an infinity, except where that is the limit of an activation."""
     broken = splats.opacity_logits.isnan()
@@ -66,7 +58,7 @@ def without_broken(splats: Splats, source: str | os.PathLike[str]) -> Splats:
         "for their NaN or infinite values",
         stacklevel=3,
     )
-    return take(splats, ~broken)
+    return splats[~broken]
 
 
 def localised(positions: NDArray[Any]) -> tuple[NDArray[Any], Vector]:

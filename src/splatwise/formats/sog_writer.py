@@ -20,7 +20,6 @@ from splatwise.core.splats import Splats, as_ellipsoids
 from splatwise.core.unpacking import META
 from splatwise.formats import metadata
 from splatwise.formats.quantising import Bytes, codebook, smallest_three, to_bytes
-from splatwise.formats.rows import take
 from splatwise.formats.sog_reader import FIRST_TAG, MODEL_METADATA, PALETTE_ROW
 from splatwise.version import SPLATWISE_VERSION
 
@@ -53,7 +52,7 @@ def encode_sog_files(splats: Splats) -> dict[str, bytes]:
         **({"model": tags[0]} if tags else {}),
         **({metadata.KEY: ours} if ours else {}),
     }
-    splats = take(as_ellipsoids(splats), morton_order(splats.means))
+    splats = as_ellipsoids(splats)[morton_order(splats.means)]
     parts = {
         "means": _means(splats.means),
         "scales": _coded("scales", splats.log_scales.clamp(-_LOG_SCALE_LIMIT, _LOG_SCALE_LIMIT)),

@@ -13,7 +13,6 @@ from torch import Tensor
 from splatwise.core.activations import sigmoid
 from splatwise.core.morton import morton_order
 from splatwise.core.splats import Splats, as_ellipsoids
-from splatwise.core.transform import transformed
 from splatwise.core.unpacking import parse_json
 from splatwise.formats import metadata
 from splatwise.formats.quantising import (
@@ -24,7 +23,7 @@ from splatwise.formats.quantising import (
     smallest_three,
     to_bytes,
 )
-from splatwise.formats.rows import from_arrays, take
+from splatwise.formats.rows import from_arrays
 from splatwise.formats.spz_container import MOST_FRACTION_BITS, Spz, pack, unpack
 
 _METADATA_RECORD = 0x5357_0001  # a vendor's number, "SW", then its own
@@ -41,8 +40,8 @@ _SHIFTS = np.array([20, 10, 0], np.uint32)
 def encode_spz(splats: Splats, version: int) -> bytes:
     """The file's bytes, in Morton order, for float32 Gaussians on the CPU."""
     extra = {name: values for name, values in metadata.of(splats).items() if name != "antialiased"}
-    splats = take(as_ellipsoids(splats), morton_order(splats.means))
-    splats = transformed(splats, _to_ours(_USUAL_AXES).T)
+    splats = as_ellipsoids(splats)[morton_order(splats.means)]
+    splats = splats.transformed(_to_ours(_USUAL_AXES).T)
     fraction_bits = _fraction_bits(splats)
     fixed = (splats.means * 2**fraction_bits).round().numpy().astype("<i4")
     rest = splats.shN.flatten(1) * (128 / _SH_STEP)
@@ -77,7 +76,7 @@ def read_spz(path: Path) -> Splats:
     axes = int.from_bytes(spz.records.get(_AXES_RECORD, b"")[:4], "little") or _USUAL_AXES
     stored = metadata.checked(parse_json(spz.records.get(_METADATA_RECORD, b"{}")))
     stored["antialiased"] = [spz.antialiased]
-    return metadata.applied(transformed(splats, _to_ours(axes)), stored)
+    return metadata.applied(splats.transformed(_to_ours(axes)), stored)
 
 
 def _to_ours(axes: int) -> NDArray[np.float64]:

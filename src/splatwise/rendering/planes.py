@@ -5,7 +5,7 @@ from typing import NoReturn
 
 from torch import Tensor
 
-PLANES = ("color", "alpha", "depth", "median_depth", "normals", "distortion")
+from splatwise.core.attributes import PLANES as PLANES
 
 
 class Render:

@@ -18,7 +18,6 @@ from splatwise.core.splats import (
 )
 from splatwise.formats import load
 from splatwise.formats.ply import holds_only_points
-from splatwise.formats.rows import take
 from splatwise.training.config import TrainConfig
 
 _LOGIT_LIMIT = 16.0  # files may hold infinite logits and log-scales, which no step could move
@@ -86,5 +85,5 @@ def _from_model(start: Splats, capture: Capture, config: TrainConfig, cap: int) 
         )
         log_area = start.log_scales.topk(2).values.sum(1)
         log_cover = log_area - start.opacity_logits.neg().exp().log1p()
-        start = take(start, log_cover.argsort(descending=True, stable=True)[:cap].sort().values)
+        start = start[log_cover.argsort(descending=True, stable=True)[:cap].sort().values]
     return start

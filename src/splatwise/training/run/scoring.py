@@ -9,8 +9,7 @@ from splatwise.backends import home_device
 from splatwise.captures import Capture
 from splatwise.captures.masks import find_masks
 from splatwise.core.output import METRICS, check_output, make_writable, write_json
-from splatwise.core.splats import Splats
-from splatwise.core.transform import rebased
+from splatwise.core.splats import Splats, rebased
 from splatwise.training.config import TrainConfig
 from splatwise.training.held_out import evaluate, hold_out
 from splatwise.training.photo_cache import decode
