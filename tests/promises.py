@@ -40,7 +40,11 @@ GSPLAT_MODULES = {
 MODULES = {"": None, "spatial": None, "version": ["SPLATWISE_VERSION"], **GSPLAT_MODULES}
 
 # Members that only Splatwise's other packages are meant to use.
-INTERNAL = {"View": {"lens", "upright", "pixels", "rectify"}, "Plan": {"views", "photo_side"}}
+INTERNAL = {
+    "Camera": {"_settled"},
+    "View": {"lens", "upright", "pixels", "rectify"},
+    "Plan": {"views", "photo_side"},
+}
 _PROTOCOLS = {"__call__", "__enter__", "__getitem__", "__iter__", "__len__"}
 
 

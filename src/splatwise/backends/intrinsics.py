@@ -1,55 +1,20 @@
 """Cameras' lenses and shutters in the form that the kernels read; see `kernels/math/lens.h`."""
 
+from collections.abc import Callable
 from dataclasses import dataclass
-from enum import IntEnum
 from typing import NamedTuple, Self
 
 import torch
 from torch import Tensor
 
 from splatwise.core.camera_models import RollingShutterType, UnscentedTransformParameters
-
-LENS_PARAMETERS = 21
-
-
-class LensKind(IntEnum):
-    PINHOLE = 0
-    ORTHO = 1
-    OPENCV = 2
-    ANGULAR = 3  # fisheye and f-theta
-
-
-class OpenCvLens(NamedTuple):
-    """Views into a table of lens parameters."""
-
-    max_r2: Tensor  # [..., 1]; beyond this squared slope the polynomials fold back
-    above: Tensor  # [..., 4]: 1, k1, k2, k3
-    below: Tensor  # [..., 4]: 1, k4, k5, k6
-    tangential: Tensor  # [..., 2]
-    thin_prism: Tensor  # [..., 4]
-
-    @classmethod
-    def of(cls, table: Tensor) -> Self:
-        return cls(*table[..., :15].split([1, 4, 4, 2, 4], -1))
-
-
-class AngularLens(NamedTuple):
-    """Views into a table of lens parameters."""
-
-    max_angle: Tensor  # [..., 1]
-    to_radius: Tensor  # [..., 10], a polynomial in the angle
-    to_angle: Tensor  # [..., 6], a polynomial in the radius
-    radius_is_exact: Tensor  # [..., 1], 1 or 0; the other polynomial is only a first guess
-    shear: Tensor  # [..., 3]: c, d, e
-
-    @classmethod
-    def of(cls, table: Tensor) -> Self:
-        return cls(*table.split([1, 10, 6, 1, 3], -1))
+from splatwise.core.lens_tables import LensKind as LensKind
+from splatwise.core.lenses import Lens
 
 
 @dataclass(frozen=True)
 class Intrinsics:
-    """All of I cameras but their poses. None of it takes a gradient."""
+    """All of I cameras but their poses. Only `Ks` takes a gradient."""
 
     Ks: Tensor  # [I, 3, 3]
     width: int
@@ -72,6 +37,15 @@ class Intrinsics:
         """When the points [..., 2] are read, [..., 1]."""
         per_x, per_y, start = self.timing
         return per_x * pixels[..., :1] + per_y * pixels[..., 1:] + start
+
+    def lenses(self, spread: Callable[[Tensor], Tensor]) -> Lens:
+        """In PyTorch. `spread` lays each table [I, ...] out to broadcast against the points."""
+        table = None if self.lens_parameters is None else spread(self.lens_parameters)
+        return Lens(self.lens, spread(self.Ks), (self.width, self.height), table)
+
+    def row_lenses(self) -> Lens:
+        """[I, H, 1]. Gradients are then summed row by row, the same at any thread count."""
+        return self.lenses(lambda x: x[:, None, None].expand(-1, self.height, 1, *x.shape[1:]))
 
     def pixel_centres(self) -> Tensor:
         """[H, W, 2]"""

@@ -43,6 +43,16 @@ def rotmat_to_axis_angle(rotations: Tensor) -> Tensor:
     return skew * sine.atan2(cosine) / sine
 
 
+def upright_axes(forward: Tensor, up: Tensor) -> Tensor:
+    """[3, 3] whose columns are right, down and `forward`, with right level."""
+    forward = forward / forward.norm()
+    right = forward.cross(up / up.norm(), 0)
+    if right.norm() < 1e-6:  # looking straight down, as from a drone, any right is level
+        right = forward.cross(torch.eye(3).to(forward)[forward.abs().argmin()], 0)
+    right = right / right.norm()
+    return torch.stack([right, forward.cross(right, 0), forward], 1)
+
+
 def upper_triangle(matrices: Tensor) -> Tensor:
     return matrices.flatten(-2)[..., [0, 1, 2, 4, 5, 8]]
 

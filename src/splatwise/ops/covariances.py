@@ -3,7 +3,6 @@
 import torch
 from torch import Tensor
 
-from splatwise.backends.reference.lenses import Lens
 from splatwise.core.camera_models import CameraModel
 from splatwise.core.geometry import quat_to_rotmat, upper_triangle
 from splatwise.ops.checks import ArgumentChecker
@@ -63,7 +62,7 @@ def proj(
     images = means.shape[:-2]
     cameras = Cameras(means.new_zeros(*images, 4, 4), Ks, width, height, camera_model)
     intrinsics = cameras.checked(checker, images[:-1]).intrinsics
-    lens = Lens(intrinsics, torch.arange(images.numel(), device=means.device).view(*images, 1))
+    lens = intrinsics.lenses(lambda values: values.view(*images, 1, *values.shape[1:]))
     jacobians = lens.jacobian(means)
     return lens.project(means), jacobians @ covars @ jacobians.mT
 

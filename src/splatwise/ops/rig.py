@@ -1,24 +1,15 @@
 """gsplat's camera arguments, checked and turned into what the back ends take."""
 
-import math
 from collections.abc import Callable
 from dataclasses import dataclass, replace
 from typing import get_args
 
-import numpy as np
 import torch
-from numpy.polynomial import polynomial
-from numpy.typing import NDArray
 from torch import Tensor
 
 from splatwise.backends.interface import Backend
-from splatwise.backends.intrinsics import (
-    LENS_PARAMETERS,
-    AngularLens,
-    Intrinsics,
-    LensKind,
-    OpenCvLens,
-)
+from splatwise.backends.intrinsics import Intrinsics
+from splatwise.core.camera import Camera, lens_of
 from splatwise.core.camera_models import (
     CameraModel,
     FThetaCameraDistortionParameters,
@@ -26,9 +17,8 @@ from splatwise.core.camera_models import (
     RollingShutterType,
 )
 from splatwise.core.geometry import combine, rotate, rotmat_to_axis_angle
+from splatwise.core.lens_tables import LensKind, fisheye_table, ftheta_table, opencv_table
 from splatwise.ops.checks import ArgumentChecker, one_of, side
-
-_Array = NDArray[np.float64]
 
 
 @dataclass(frozen=True)
@@ -158,62 +148,43 @@ class Cameras:
                 values[:, : own.shape[-1]] = own.detach().flatten(0, -2)
             return values
 
-        table = torch.zeros(images.numel(), LENS_PARAMETERS, dtype=torch.float64, device="cpu")
         if self.camera_model == "pinhole":
-            lens = OpenCvLens.of(table)
-            lens.tangential[:] = coefficients("tangential_coeffs", 2)
-            lens.thin_prism[:] = coefficients("thin_prism_coeffs", 4)
-            _fill_opencv(lens, coefficients("radial_coeffs", 6, 4))
+            table = opencv_table(
+                coefficients("radial_coeffs", 6, 4),
+                coefficients("tangential_coeffs", 2),
+                coefficients("thin_prism_coeffs", 4),
+            )
         elif self.camera_model == "fisheye":
-            _fill_fisheye(AngularLens.of(table), coefficients("radial_coeffs", 4))
-        elif self.ftheta_coeffs is None:
-            raise ValueError("ftheta_coeffs is None; camera_model='ftheta' needs them")
+            table = fisheye_table(coefficients("radial_coeffs", 4))
         else:
-            _fill_ftheta(AngularLens.of(table), self.ftheta_coeffs)
+            table = ftheta_table(_checked_ftheta(self.ftheta_coeffs)).repeat(images.numel(), 1)
         kind = LensKind.OPENCV if self.camera_model == "pinhole" else LensKind.ANGULAR
         return kind, table.to(checker.device, checker.dtype)
 
 
-def _fill_opencv(lens: OpenCvLens, radial: Tensor) -> None:
-    lens.above[:, 0] = lens.below[:, 0] = 1
-    lens.above[:, 1:], lens.below[:, 1:] = radial[:, :3], radial[:, 3:]
-    # The lens is trusted for as long as the image radius surely grows with the slope.
-    r = np.geomspace(0.05, 1e4, 1024)
-    above, below = (
-        polynomial.polyval(r * r, terms.numpy().T) for terms in (lens.above, lens.below)
-    )
-    p = lens.tangential.norm(dim=-1, keepdim=True).numpy()
-    s = lens.thin_prism.view(-1, 2, 2).norm(dim=1).numpy()
-    least_radius = r * above / below - (3 * p + s[:, :1]) * r**2 - s[:, 1:] * r**4
-    lens.max_r2[:, 0] = torch.from_numpy(_end_of_growth(r, least_radius) ** 2)
+def intrinsics_of(camera: Camera, like: Tensor | None = None) -> Intrinsics:
+    """One camera as the back ends take it, with the gradient of its `K`.
+
+    It is on the device of `like`, which is `K` by default, and in float64 only if that is.
+    """
+    checker = ArgumentChecker("the camera's K", camera.K if like is None else like)
+    K = camera.K.to(checker.device) if isinstance(camera.K, Tensor) else camera.K
+    Ks = checker.floats("the camera's K", K, (3, 3))[None]
+    size = side("the camera's width", camera.width), side("the camera's height", camera.height)
+    kind, parameters = lens_of(camera)
+    return Intrinsics(Ks, *size, kind, Ks.new_tensor([parameters]) if parameters else None)
 
 
-def _fill_fisheye(lens: AngularLens, radial: Tensor) -> None:
-    lens.to_radius[:, 1] = lens.to_angle[:, 1] = lens.radius_is_exact[:] = lens.shear[:, 0] = 1
-    lens.to_radius[:, 3::2] = radial
-    theta = np.linspace(0, math.pi, 2048)
-    growth_ends = _end_of_growth(theta, polynomial.polyval(theta, lens.to_radius.numpy().T))
-    lens.max_angle[:, 0] = torch.from_numpy(growth_ends).clamp(max=math.pi)
-
-
-def _fill_ftheta(lens: AngularLens, given: FThetaCameraDistortionParameters) -> None:
+def _checked_ftheta(
+    given: FThetaCameraDistortionParameters | None,
+) -> FThetaCameraDistortionParameters:
+    if given is None:
+        raise ValueError("ftheta_coeffs is None; camera_model='ftheta' needs them")
     one_of("ftheta_coeffs.reference_poly", given.reference_poly, list(FThetaPolynomialType))
-    for name, target in [
-        ("angle_to_pixeldist_poly", lens.to_radius[:, :6]),
-        ("pixeldist_to_angle_poly", lens.to_angle),
-        ("linear_cde", lens.shear),
-    ]:
-        values = [float(value) for value in getattr(given, name)]
-        one_of(f"the length of ftheta_coeffs.{name}", len(values), [target.shape[1]])
-        target[:] = target.new_tensor(values)
-    lens.max_angle[:] = min(given.max_angle, math.pi)
-    lens.radius_is_exact[:] = given.reference_poly is FThetaPolynomialType.ANGLE_TO_PIXELDIST
-
-
-def _end_of_growth(x: _Array, curves: _Array) -> _Array:
-    """For each curve [I, len(x)], the last x before its first peak; infinity if it has none."""
-    falls = ~(np.diff(curves) > 0)
-    return np.where(falls.any(-1), x[(falls.argmax(-1) - 1).clip(0)], np.inf)
+    lengths = {"angle_to_pixeldist_poly": 6, "pixeldist_to_angle_poly": 6, "linear_cde": 3}
+    for name, length in lengths.items():
+        one_of(f"the length of ftheta_coeffs.{name}", len(getattr(given, name)), [length])
+    return given
 
 
 def _inverse(viewmats: Tensor) -> Tensor:

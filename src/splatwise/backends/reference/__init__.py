@@ -22,7 +22,6 @@ from splatwise.backends.reference import (
     compositing,
     harmonics,
     l1_ssim,
-    lenses,
     pairs,
     projection,
 )
@@ -44,7 +43,8 @@ class ReferenceBackend:
         return _traced(lambda *inputs: [projection.localize(Scene(*inputs), rows)], scene)
 
     def cast_rays(self, intrinsics: Intrinsics) -> Tensor:
-        return lenses.cast_rays(intrinsics)
+        with torch.no_grad():
+            return intrinsics.row_lenses().rays(intrinsics.pixel_centres())
 
     def shade(self, inputs: Harmonics, settings: Shading, rows: Rows) -> Stage:
         return _traced(lambda *x: [harmonics.shade(Harmonics(*x), settings, rows)], inputs)

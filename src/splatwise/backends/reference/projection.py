@@ -7,7 +7,6 @@ from torch import Tensor
 
 from splatwise.backends.interface import Projected, ProjectedSurfels, Projection, Scene
 from splatwise.backends.intrinsics import SigmaPoints
-from splatwise.backends.reference.lenses import Lens
 from splatwise.backends.rows import Rows
 from splatwise.core.geometry import quat_to_rotmat, rotate, symmetric
 from splatwise.core.rules import (
@@ -49,9 +48,11 @@ class _Pairs:
     def __init__(self, scene: Scene, rows: Rows, chosen: Tensor | slice) -> None:
         self._rows, self._chosen = rows, chosen
         self.image_ids = rows.image_ids[chosen]
-        viewmats = self._of_cameras(scene.viewmats)
+        viewmats = self.of_images(scene.viewmats.flatten(0, 1))
         self.rotations, self.translations = viewmats[:, :3, :3], viewmats[:, :3, 3]
-        self.motions = None if scene.motions is None else self._of_cameras(scene.motions)
+        self.motions = (
+            None if scene.motions is None else self.of_images(scene.motions.flatten(0, 1))
+        )
         self.means = self.of_gaussians(scene.means)
         self.points = (self.rotations @ self.means[..., None])[..., 0] + self.translations
         self.covars = None if scene.covars is None else symmetric(self.of_gaussians(scene.covars))
@@ -62,8 +63,8 @@ class _Pairs:
     def of_gaussians(self, values: Tensor) -> Tensor:
         return self._rows.gather(values)[self._chosen]
 
-    def _of_cameras(self, values: Tensor) -> Tensor:
-        return values.flatten(0, 1).index_select(0, self.image_ids)
+    def of_images(self, values: Tensor) -> Tensor:
+        return values.index_select(0, self.image_ids)
 
 
 @torch.no_grad()
@@ -103,7 +104,7 @@ def _project(pairs: _Pairs, settings: Projection) -> Sequence[Tensor]:
 
 
 def _linearized(pairs: _Pairs, settings: Projection) -> tuple[Tensor, Tensor, Tensor, Tensor]:
-    lens = Lens(settings.intrinsics, pairs.image_ids)
+    lens = settings.intrinsics.lenses(pairs.of_images)
     to_screen = lens.jacobian(pairs.points) @ pairs.rotations
     if pairs.covars is None:
         axes = to_screen @ (pairs.orientations * pairs.scales[:, None])
@@ -116,7 +117,7 @@ def _linearized(pairs: _Pairs, settings: Projection) -> tuple[Tensor, Tensor, Te
 def _unscented(
     pairs: _Pairs, settings: Projection, sigma: SigmaPoints
 ) -> tuple[Tensor, Tensor, Tensor, Tensor]:
-    lens = Lens(settings.intrinsics, pairs.image_ids[:, None])
+    lens = settings.intrinsics.lenses(lambda values: pairs.of_images(values)[:, None])
     steps = sigma.spread * (pairs.rotations @ pairs.orientations * pairs.scales[:, None]).mT
     steps = torch.cat([torch.zeros_like(steps[:, :1]), steps, -steps], 1)
     turned = (pairs.rotations @ pairs.means[..., None]).mT + steps  # [M, 7, 3]
@@ -145,7 +146,7 @@ def _unscented(
 
 
 def _surfels(pairs: _Pairs, settings: Projection) -> ProjectedSurfels:
-    lens = Lens(settings.intrinsics, pairs.image_ids)
+    lens = settings.intrinsics.lenses(pairs.of_images)
     axes = pairs.rotations @ pairs.orientations
     disc = torch.cat([axes[..., :2] * pairs.scales[:, None, :2], pairs.points[..., None]], -1)
     z = disc[:, 2:]

@@ -7,7 +7,7 @@
 
 namespace splatwise {
 
-enum class LensKind { kPinhole, kOrtho, kOpenCv, kAngular };  // as in backends/intrinsics.py
+enum class LensKind { kPinhole, kOrtho, kOpenCv, kAngular };  // as in core/lens_tables.py
 
 // A lens near one camera-space point.
 template <class T>

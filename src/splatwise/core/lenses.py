@@ -1,24 +1,24 @@
-"""The camera models: from camera space to pixels, and back to rays."""
+"""The camera models in PyTorch: from camera space to pixels, and back to rays."""
 
 from collections.abc import Callable
 
 import torch
 from torch import Tensor
 
-from splatwise.backends.intrinsics import AngularLens, Intrinsics, LensKind, OpenCvLens
+from splatwise.core.lens_tables import AngularLens, LensKind, OpenCvLens
 from splatwise.core.rules import AXIS_SOFTENING, FRUSTUM_MARGIN
 
 
 class Lens:
-    """The lenses of the images `image_ids`, whose shape broadcasts against that of the points."""
+    """Lenses of one kind. The axes before those of `Ks` and `table` broadcast against points'."""
 
-    def __init__(self, intrinsics: Intrinsics, image_ids: Tensor) -> None:
-        Ks = intrinsics.Ks[image_ids]
-        self.kind = intrinsics.lens
-        self.focal, self.centre = Ks[..., [0, 1], [0, 1]], Ks[..., :2, 2]
-        self.size = Ks.new_tensor([intrinsics.width, intrinsics.height])
-        if intrinsics.lens_parameters is not None:
-            table = intrinsics.lens_parameters[image_ids]
+    def __init__(
+        self, kind: LensKind, Ks: Tensor, size: tuple[int, int], table: Tensor | None
+    ) -> None:
+        self.kind = kind
+        self.focal, self.centre = Ks.diagonal(dim1=-2, dim2=-1)[..., :2], Ks[..., :2, 2]
+        self.size = Ks.new_tensor(size)
+        if table is not None:
             self.opencv, self.angular = OpenCvLens.of(table), AngularLens.of(table)
 
     def project(self, points: Tensor) -> Tensor:
@@ -53,9 +53,40 @@ class Lens:
             jacobians = _jacobian(self._distort, slopes) @ jacobians
         return self.focal[..., None] * jacobians
 
+    def from_pixels(self, pixels: Tensor) -> Tensor:
+        """In focal lengths from the principal point."""
+        return (pixels - self.centre) / self.focal
+
     def rays(self, pixels: Tensor) -> Tensor:
-        """Unit directions through the pixels; zero where there is none."""
-        target = (pixels - self.centre) / self.focal
+        """Unit directions through the pixels; zero where there is none. Not for ORTHO."""
+        with torch.no_grad():
+            directions = self._solve_rays(self.from_pixels(pixels))
+        return self.with_gradient(directions, pixels)
+
+    def with_gradient(self, directions: Tensor, pixels: Tensor) -> Tensor:
+        """The rays through the pixels, however they were found, as functions of those and of `Ks`.
+
+        By the implicit function theorem: a ray turns so that it still lands on its pixel.
+        """
+        if not (torch.is_grad_enabled() and (pixels.requires_grad or self.focal.requires_grad)):
+            return directions
+        target = self.from_pixels(pixels)
+        along_x, along_y = _jacobian(self._image_of, directions).unbind(-2)
+        per_x, per_y = along_y.cross(directions, -1), directions.cross(along_x, -1)
+        determinant = (along_x * per_x).sum(-1, keepdim=True)
+        per_x, per_y = ((per / determinant).nan_to_num(0, 0, 0) for per in (per_x, per_y))
+        shift = target - target.detach()
+        return directions + (per_x * shift[..., :1] + per_y * shift[..., 1:])
+
+    def _image_of(self, directions: Tensor) -> Tensor:
+        """In focal lengths. Unlike `project`, it holds beside and behind a fisheye."""
+        if self.kind is not LensKind.ANGULAR:
+            return self._distort(_slopes(directions))
+        sideways, depth = directions.split(2, -1)
+        length = (_length2(sideways) + AXIS_SOFTENING).sqrt()
+        return self._at_angle(length.atan2(depth), sideways, length)
+
+    def _solve_rays(self, target: Tensor) -> Tensor:
         if self.kind is LensKind.ANGULAR:
             return self._angular_rays(target)
         slopes = self._undistort(target) if self.kind is LensKind.OPENCV else target
@@ -78,11 +109,15 @@ class Lens:
             return self._gain(r2) * slopes + tangential + (s[..., ::2] + s[..., 1::2] * r2) * r2
         if self.kind is LensKind.ANGULAR:
             tangent = (r2 + AXIS_SOFTENING).sqrt()
-            radius = _polynomial(self.angular.to_radius, tangent.atan())
-            if not self.angular.radius_is_exact.all():
-                radius = _solve_polynomial(self.angular.to_angle, tangent.atan(), radius, steps=4)
-            return (self._shear() @ (radius / tangent * slopes)[..., None])[..., 0]
+            return self._at_angle(tangent.atan(), slopes, tangent)
         return slopes
+
+    def _at_angle(self, theta: Tensor, sideways: Tensor, length: Tensor) -> Tensor:
+        """The image of the ray that leans by `theta` towards `sideways`, which has that length."""
+        radius = _polynomial(self.angular.to_radius, theta)
+        if not self.angular.radius_is_exact.all():
+            radius = _solve_polynomial(self.angular.to_angle, theta, radius, steps=4)
+        return (self._shear() * (radius / length * sideways)[..., None, :]).sum(-1)
 
     def _undistort(self, target: Tensor) -> Tensor:
         """Newton's method, halving a step that crosses the fold or lands further off."""
@@ -114,13 +149,6 @@ class Lens:
         return torch.cat([sideways, theta.cos()], -1).where(found, 0)
 
 
-def cast_rays(intrinsics: Intrinsics) -> Tensor:
-    lens = Lens(
-        intrinsics, torch.arange(len(intrinsics.Ks), device=intrinsics.Ks.device)[:, None, None]
-    )
-    return lens.rays(intrinsics.pixel_centres())
-
-
 def _slopes(points: Tensor) -> Tensor:
     return points[..., :2] / points[..., 2:]
 
@@ -145,10 +173,10 @@ def _solve_polynomial(coefficients: Tensor, y: Tensor, x: Tensor, steps: int) ->
 
 
 def _jacobian(function: Callable[[Tensor], Tensor], points: Tensor) -> Tensor:
-    """Of a map that takes each point [..., 2] to another, [..., 2, 2]."""
-    pullback = torch.func.vjp(function, points)[1]
+    """Of a map that takes each point [..., K] to one [..., 2], [..., 2, K]."""
+    images, pullback, *_ = torch.func.vjp(function, points)
     axes = torch.eye(2).to(points)
-    return torch.stack([pullback(axis.expand_as(points))[0] for axis in axes], -2)
+    return torch.stack([pullback(axis.expand_as(images))[0] for axis in axes], -2)
 
 
 def _solve(matrices: Tensor, vectors: Tensor) -> Tensor:
