@@ -15,7 +15,6 @@ import splatwise
 from splatwise.captures import Capture
 from splatwise.captures.demo.capture import demo_depth, write_demo_capture
 from splatwise.priors.maps import Map, write_map
-from splatwise.training.step.drawing import draw
 
 TRAINING_VIEWS, HELD_OUT_VIEWS = 6, 7  # only their first cameras coincide
 NOISE = 0.02  # of the scene's median inverse depth: once for each pixel, and once as a smooth warp
@@ -76,10 +75,11 @@ def like_a_network(depth: Map, rng: np.random.Generator) -> Map:
 def score(splats: splatwise.Splats, capture: Capture, size: tuple[int, int]) -> Score:
     scores = []
     for index, view in enumerate(capture.views[1:], 1):
-        image, meta = draw(splats, view.camera, scene_scale=1, antialiased=False, depth=True)
+        drawn = splatwise.render(splats, view.camera, planes=("color", "depth"))
         true = torch.from_numpy(demo_depth(index, HELD_OUT_VIEWS, size))
-        error = (meta["depth"] / true - 1)[true.isfinite()].abs().mean()
-        scores.append((float(splatwise.psnr(image.clamp(0, 1), view.photo() / 255)), float(error)))
+        error = (drawn.depth / true - 1)[true.isfinite()].abs().mean()
+        psnr = splatwise.psnr(drawn.color.clamp(0, 1), view.photo() / 255)
+        scores.append((float(psnr), float(error)))
     return Score(*np.mean(scores, axis=0))
 
 

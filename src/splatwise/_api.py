@@ -40,6 +40,8 @@ from splatwise.ops.harmonics import spherical_harmonics
 from splatwise.ops.losses import photometric_loss, ssim
 from splatwise.optimizers import SelectiveAdam
 from splatwise.rendering import rasterization, rasterization_2dgs
+from splatwise.rendering.planes import Render
+from splatwise.rendering.render import render
 from splatwise.strategy import DefaultStrategy, MCMCStrategy, Strategy
 from splatwise.training.config import LearningRates, TrainConfig
 from splatwise.training.trainer import StepReport, Trainer
@@ -55,6 +57,7 @@ __all__ = [
     "LearningRates",
     "MCMCStrategy",
     "PngCompression",
+    "Render",
     "RollingShutterType",
     "SelectiveAdam",
     "Splats",
@@ -89,6 +92,7 @@ __all__ = [
     "rasterize_to_pixels",
     "rasterize_to_pixels_2dgs",
     "rasterize_to_pixels_eval3d",
+    "render",
     "rgb_to_sh",
     "save",
     "sh_to_rgb",

@@ -10,7 +10,7 @@ from splatwise.backends import backend_for
 from splatwise.backends.interface import PLANES, Feature, Footprint, RasterInputs, RasterSettings
 from splatwise.backends.rows import Rows
 from splatwise.core.rules import MAX_ALPHA, MIN_ALPHA, SURFEL_FILTER
-from tests.harness import EXACT, assert_close, assert_identical, weights, without
+from tests.harness import EXACT, Backend, assert_close, assert_identical, weights, without
 from tests.scenes import Dice, cloud, pile
 
 CONIC, SURFEL = Footprint.CONIC, Footprint.SURFEL
@@ -113,6 +113,27 @@ def test_a_surface_that_no_loss_reads_changes_nothing(backend, footprint):
     unread = composited(backend, drawing, PLANES[:2], absgrad=True, surface=True)
     assert plain.keys() == without(unread, "distortion", "median").keys()
     assert_identical(unread, plain)
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("channels", [3, 7])
+def test_in_parts_webgpu_draws_the_same_surface(device, channels):
+    """These limits ask for several chunks, windows, slabs and dispatches."""
+    drawing = on_screen(pile(600, opacity=0.03, scale=3.0, size=(20, 9), spread=8), CONIC, channels)
+    whole = composited(Backend("webgpu"), drawing, surface=True, absgrad=True)
+    with device.restricted(words=2048, groups=2):
+        parts = composited(Backend("webgpu"), drawing, surface=True, absgrad=True)
+    assert_identical(parts, {name: whole[name] for name in PLANES})
+    assert_close(parts, whole, 1e-5)
+
+
+@pytest.mark.parametrize("footprint", [CONIC, SURFEL])
+def test_the_surface_does_not_depend_on_the_threads(cpu, set_threads, footprint):
+    drawing, results = on_screen(cloud(3000, 3), footprint, 7), []
+    for threads in (1, 3):
+        set_threads(threads)
+        results.append(composited(cpu, drawing, **words("surface absgrad whole_absgrad")))
+    assert_identical(*results)
 
 
 def test_rays_have_no_surface():

@@ -6,11 +6,11 @@ import numpy as np
 import pytest
 import torch
 
+from splatwise import render
 from splatwise.core.pictures import to_picture
 from splatwise.core.splats import Staging
 from splatwise.editing.poses import pinhole, upright_axes
 from splatwise.rendering.frames import FrameRenderer
-from splatwise.training.step.drawing import draw
 from tests.viewer.models import globe
 
 LAYERS = ["color", "depth", "normals"]
@@ -22,12 +22,11 @@ def camera_at(*eye, facing=-1):
 
 
 @pytest.mark.parametrize(("flat", "antialiased"), [(False, False), (False, True), (True, False)])
-def test_colours_are_those_that_training_draws(flat, antialiased):
+def test_colours_are_those_of_a_render(flat, antialiased):
     splats = replace(globe(300, flat=flat), staging=Staging(antialiased=antialiased))
     splats.shN.normal_(std=0.2, generator=torch.Generator().manual_seed(0))
     camera, behind = camera_at(3, -2, 1), (0.2, 0.5, 1.0)
-    options = {"antialiased": antialiased, "background": torch.tensor(behind)}
-    want = np.array(to_picture(draw(splats, camera, scene_scale=1, **options)[0]), int)
+    want = np.array(to_picture(render(splats, camera, background=behind).color), int)
     assert np.abs(FrameRenderer(splats, 1).paint(camera, "color", behind) - want).max() <= 1
 
 

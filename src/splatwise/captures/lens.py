@@ -6,14 +6,13 @@ from typing import NamedTuple, Self
 
 import numpy as np
 import torch
-from numpy.typing import NDArray
 from torch import Tensor
 from torch.nn.functional import grid_sample
 
 from splatwise.captures.colmap import ColmapCamera
 from splatwise.captures.distortion import DISTORTIONS, Array, Plane, opencv
 from splatwise.captures.photos import Pixels
-from splatwise.core.camera import FISHEYE_REACH, Camera
+from splatwise.core.camera import FISHEYE_REACH, Camera, within_reach
 
 _ZOOMS = np.geomspace(4, 0.5, 769)  # 0.27% apart
 _STRIDE = 32  # of the first search through those
@@ -124,12 +123,6 @@ class Lens:
         """The share of the photo that an ideal view keeps, by the shoelace formula."""
         (u,), (v,) = self._border(ideal.fisheye, np.array([ideal.zoom]))
         return abs(float(u @ np.roll(v, 1) - v @ np.roll(u, 1))) / 2
-
-
-def within_reach(camera: Camera) -> NDArray[np.bool_]:
-    """[height, width, 1]: what a fisheye sees. Its photos and renders are black elsewhere."""
-    intrinsics, width, height, _ = _intrinsics(camera)
-    return np.hypot(*_pixel_plane(intrinsics, width, height))[..., None] < FISHEYE_REACH
 
 
 def _intrinsics(camera: Camera) -> tuple[tuple[float, ...], int, int, bool]:

@@ -6,14 +6,16 @@ from dataclasses import KW_ONLY, dataclass, field, replace
 from functools import lru_cache
 from typing import Any, Literal, Self
 
+import numpy as np
 import torch
-from numpy.typing import ArrayLike
+from numpy.polynomial.polynomial import polyval
+from numpy.typing import ArrayLike, NDArray
 from torch import Tensor
 from torch.nn.functional import normalize, pad
 
 from splatwise.core.errors import InputError
 from splatwise.core.geometry import upright_axes
-from splatwise.core.lens_tables import LensKind, fisheye_table, opencv_table
+from splatwise.core.lens_tables import AngularLens, LensKind, fisheye_table, opencv_table
 from splatwise.core.lenses import Lens
 
 # How far from its axis a fisheye sees. The renderer draws only what lies in front of a camera.
@@ -191,6 +193,16 @@ def lens_of(camera: Camera) -> tuple[LensKind, tuple[float, ...]]:
     given = (getattr(camera, name) or () for name in _COUNTS["pinhole"])
     kind = LensKind.ANGULAR if camera.fisheye else LensKind.OPENCV
     return kind, _parameters(kind, *given)
+
+
+def within_reach(camera: Camera) -> NDArray[np.bool_]:
+    """[height, width, 1]: what a fisheye sees. Its photos and renders are black elsewhere."""
+    lens = AngularLens.of(torch.tensor(lens_of(camera)[1], dtype=torch.float64, device="cpu"))
+    reach = float(polyval(min(FISHEYE_REACH, float(lens.max_angle)), lens.to_radius.numpy()))
+    (fx, _, cx), (_, fy, cy), _ = camera.K.tolist()
+    x = (np.arange(camera.width, dtype=np.float32) + 0.5 - cx) / fx
+    y = (np.arange(camera.height, dtype=np.float32) + 0.5 - cy) / fy
+    return np.asarray(np.hypot(x, y[:, None])[..., None] < reach)
 
 
 def _distorts(camera: Camera) -> bool:

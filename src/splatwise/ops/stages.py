@@ -77,7 +77,7 @@ def composite(
     inputs: RasterInputs,
     raster: RasterSettings,
     rows: Rows,
-    leave: Callable[[Tensor], None],
+    leave: Callable[[Tensor], None] | None = None,
 ) -> Sequence[Tensor]:
     """With `raster.absgrad`, the backward pass calls `leave` with the magnitudes [M, 2]."""
 
@@ -86,7 +86,7 @@ def composite(
 
         def pullback_leaving_absgrad(*gradients: Tensor | None) -> Gradients:
             *d_inputs, absgrads = pullback(*gradients)
-            if absgrads is not None:
+            if absgrads is not None and leave:
                 leave(absgrads)
             return d_inputs
 

@@ -15,6 +15,7 @@ from splatwise import spatial, use_backend
 from splatwise.backends.webgpu import shaders
 from splatwise.training.step import self_test
 from splatwise.training.step.autograd import autograd_step
+from tests.backends.test_compositing import CONIC, composited, on_screen
 from tests.harness import Backend
 from tests.modes import in_mode
 from tests.scenes import cloud
@@ -38,9 +39,11 @@ def tour(device):
     with use_backend("webgpu"):
         run(autograd_step)
     wide = in_mode("covars absgrad", cloud(40, channels=6))
+    surface = on_screen(cloud(40), CONIC, 7)
     for subgroups in {False, device.limits.subgroups}:
         with device.restricted(subgroups=subgroups):
             Backend("webgpu").render(wide)
+            composited(Backend("webgpu"), surface, surface=True, absgrad=True)
             Backend("webgpu").render(cloud(40_000, size=(1, 1)))
     with spatial.on_webgpu():
         image = spatial.conv2d(torch.ones(1, 8, 9, 9), torch.ones(8, 8, 3, 3)).relu()

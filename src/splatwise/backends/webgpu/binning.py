@@ -12,7 +12,7 @@ from splatwise.backends.webgpu.sorting import prefix_sum, sort
 
 TILE = 16
 SPLAT_WORDS = 8
-SLOT_WORDS = 12  # at most
+SLOT_WORDS = 13  # at most
 # In a slab. That bounds the memory, and how long a dispatch can keep a GPU from its display.
 MAX_PAIRS = 1 << 24
 

@@ -7,7 +7,7 @@ from splatwise.backends.interface import Gradients, RasterInputs, RasterSettings
 from splatwise.backends.rows import Rows
 from splatwise.backends.webgpu.binning import SPLAT_WORDS, TILE, SplatChunk, Window
 from splatwise.backends.webgpu.device import Device
-from splatwise.backends.webgpu.frame import SHAPE_WORDS, Frame
+from splatwise.backends.webgpu.frame import SHAPE_WORDS, Frame, most_pixels
 from splatwise.backends.webgpu.shaders import LANES, groups_for, kernel
 from splatwise.backends.webgpu.sorting import sort
 from splatwise.backends.webgpu.tensors import column_sums, columns, download, spans, upload
@@ -19,6 +19,7 @@ def composite(device: Device, inputs: RasterInputs, raster: RasterSettings, rows
     channels, size = inputs.colors.shape[1], (rows.images, raster.height, raster.width)
     empty, zeros = inputs.colors.new_empty, inputs.colors.new_zeros
     images, final_transmittances = empty(*size, channels), empty(*size, 1)
+    measures = [empty(*size, 1), empty(*size, 1)] if raster.surface else []
     backgrounds = inputs.backgrounds
     backgrounds = zeros(rows.images, channels) if backgrounds is None else backgrounds
     drawn = []
@@ -26,18 +27,22 @@ def composite(device: Device, inputs: RasterInputs, raster: RasterSettings, rows
         dealt = _dealt(device, raster, span, channels)
         chunks = [pack(device, inputs, raster, chosen) for chosen in dealt]
         behind = backgrounds[index].tolist()
-        frames = [Frame(device, chunks, x, behind) for x in _windows(device, raster, channels)]
+        windows = _windows(device, raster, channels)
+        frames = [Frame(device, chunks, x, behind, raster.surface) for x in windows]
         for frame in frames:
-            for planes, buffer in (
-                (images, frame.draw()),
-                (final_transmittances, frame.final_transmittances),
+            buffers = [frame.draw(), frame.final_transmittances]
+            buffers += [frame.distortion, frame.median] if raster.surface else []
+            for planes, buffer in zip(
+                (images, final_transmittances, *measures), buffers, strict=True
             ):
                 part = _under(frame.window, planes[index])
                 part.copy_(download(device, buffer, *part.shape))
         drawn.append((dealt, chunks, frames))
     final_transmittances.abs_()
 
-    def pullback(d_images: Tensor | None, d_alphas: Tensor | None) -> Gradients:
+    def pullback(
+        d_images: Tensor | None, d_alphas: Tensor | None, *d_measures: Tensor | None
+    ) -> Gradients:
         d_images = zeros(*size, channels) if d_images is None else d_images
         d_transmittances = zeros(*size, 1) if d_alphas is None else -d_alphas
         d_backgrounds = None
@@ -53,18 +58,19 @@ def composite(device: Device, inputs: RasterInputs, raster: RasterSettings, rows
         for index, (dealt, chunks, frames) in enumerate(drawn):
             sums = [device.zeros(len(chunk.order) * width) for chunk in chunks]
             for frame in frames:
-                d = [
-                    upload(device, _under(frame.window, x[index]))
-                    for x in (d_images, d_transmittances)
-                ]
-                frame.backward(d[0], d[1], raster.absgrad, sums)
+                d_image, d_transmittance, *d_surface = (
+                    x if x is None else upload(device, _under(frame.window, x[index]))
+                    for x in (d_images, d_transmittances, *d_measures)
+                )
+                assert d_image is not None
+                frame.backward(d_image, d_transmittance, raster.absgrad, sums, *d_surface)
             for chosen, buffer in zip(dealt, sums, strict=True):
                 table[chosen] = download(device, buffer, len(buffer) // width, width)
         d_means2d, d_conics, d_opacities, absgrads, d_colors = columns(table, 2, 3, 1, 2, channels)
         d_inputs = d_means2d, d_conics, d_opacities[:, 0], d_colors, d_backgrounds, None, None
         return *d_inputs, absgrads if raster.absgrad else None
 
-    return [images, 1 - final_transmittances], pullback
+    return [images, 1 - final_transmittances, *measures], pullback
 
 
 def pack(
@@ -96,7 +102,7 @@ def pack(
 def _dealt(
     device: Device, raster: RasterSettings, span: slice, channels: int
 ) -> list[slice | Tensor]:
-    """An image's rows as decks. More rows than fit in one are sorted here, and cut by depth."""
+    """An image's rows as chunks. More rows than fit in one are sorted here, and cut by depth."""
     most = max(device.limits.words // (SHAPE_WORDS + channels), 1)
     if span.stop - span.start <= most:
         return [span]
@@ -104,7 +110,7 @@ def _dealt(
 
 
 def _windows(device: Device, raster: RasterSettings, channels: int) -> list[Window]:
-    tiles = device.limits.words // (TILE * TILE * max(channels, 2))
+    tiles = most_pixels(device, channels, raster.surface) // (TILE * TILE)
     across = max(min(tiles, -(-raster.width // TILE)), 1)
     return [
         Window(x.start, y.start, x.stop - x.start, y.stop - y.start)

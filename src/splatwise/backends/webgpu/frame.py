@@ -4,7 +4,7 @@ from collections.abc import Iterator, Sequence
 from typing import Any
 
 from splatwise.backends.webgpu.binning import TILE, DepthRange, Slab, SplatChunk, Window, slabs
-from splatwise.backends.webgpu.buffers import Buffer
+from splatwise.backends.webgpu.buffers import ALIGNMENT, Buffer
 from splatwise.backends.webgpu.device import Device
 from splatwise.backends.webgpu.shaders import LANES, Kernel, groups_for, kernel
 
@@ -12,12 +12,20 @@ SHAPE_WORDS = 8  # of a row's gradient, before those of its channels; see `gradi
 
 _AT_ONCE = 4  # channels
 _MOMENTS = 6  # in a slot
+_SURFACE_PLANES = 4  # see `surface.wgsl`
+
+
+def most_pixels(device: Device, channels: int, surface: bool) -> int:
+    """In a window whose buffers all fit."""
+    pixels = device.limits.words // max(channels, 2 * _SURFACE_PLANES if surface else 2)
+    return pixels // ALIGNMENT * ALIGNMENT
 
 
 class Frame:
-    """One window of one image, drawn from decks that lie one behind another.
+    """One window of one image, drawn from chunks that lie one behind another.
 
     If it takes several slabs, the backward pass lists each again, so that only one is ever held.
+    With `surface`, `draw` also fills `distortion` and `median`, [H, W], from the last channel.
     """
 
     files = "blend.wgsl", "blend_backward.wgsl"  # the benchmark's baseline has others
@@ -28,6 +36,7 @@ class Frame:
         chunks: Sequence[SplatChunk],
         window: Window,
         background: Sequence[float],  # a value for each channel
+        surface: bool = False,
     ) -> None:
         self._device, self._chunks, self.window = device, chunks, window
         self._channels, self._background = len(background), background
@@ -36,8 +45,18 @@ class Frame:
             device.empty(window.pixels),
             device.empty(window.pixels),
         )
+        self._plane = -(-window.pixels // ALIGNMENT) * ALIGNMENT
+        self._surface = device.empty(_SURFACE_PLANES * self._plane) if surface else None
         self._depth_ranges: list[DepthRange] = []
         self._only: Slab | None = None
+
+    @property
+    def distortion(self) -> Buffer:
+        return self._surface_plane(0)
+
+    @property
+    def median(self) -> Buffer:
+        return self._surface_plane(1)
 
     def draw(self) -> Buffer:
         """The image [H, W, D]. A pixel that stopped early leaves its transmittance negated."""
@@ -54,10 +73,12 @@ class Frame:
         end = self._before(slab.depth_range) + slab.depth_range.size
         is_last = end == sum(len(chunk.order) for chunk in self._chunks)
         for first in self._first_channels():
+            surface = self._surface is not None and first == 0
             self._device.run(
-                self._kernel(self.files[0], "blend"),
+                self._kernel(self.files[0], "blend", SURFACE=surface),
                 self.window.tiles,
-                **self._tile_arguments(slab, first),
+                **self._tile_arguments(slab, first, surface),
+                surface=self._surface if surface else None,
                 background=self._background_from(first) if is_last else None,
                 image=image,
                 final_transmittances=self.final_transmittances,
@@ -69,18 +90,20 @@ class Frame:
         d_transmittances: Buffer | None,
         absgrad: bool,
         gradients: Sequence[Buffer],
+        d_distortion: Buffer | None = None,
+        d_median: Buffer | None = None,
     ) -> None:
-        """Adds to each deck's `gradients`.
+        """Adds to each chunk's `gradients`.
 
-        Without `d_transmittances`, for four channels or fewer, they get just the gradient that
-        comes through the background.
+        Without `d_transmittances`, those get just the gradient that comes through the background
+        of the first four channels.
         """
         device, pixels = self._device, self.window.pixels
-        values = _MOMENTS + 2 * absgrad + self._held
-        slot = {"VALUES": values, "ABSGRAD": absgrad}
+        measured = d_distortion is not None or d_median is not None
+        if measured and self._surface is None:
+            raise ValueError("this frame was drawn without its surface")
         manner = {"WIDE": self._channels > _AT_ONCE, "SUBGROUPS": device.limits.subgroups}
-        walk = self._kernel(self.files[1], "blend_backward", **slot, **manner)
-        trails = device.empty(2 * pixels)
+        trails = device.empty(2 * (_SURFACE_PLANES * self._plane if measured else pixels))
         device.run(
             self._kernel("gradients.wgsl", "start", VALUES=_MOMENTS + self._held),
             groups_for(pixels),
@@ -90,13 +113,21 @@ class Frame:
             final_transmittances=self.final_transmittances,
             d_image=d_image,
             d_transmittances=d_transmittances,
+            surface=self._surface if measured else None,
+            plane=self._plane if measured else None,
+            d_distortion=d_distortion,
+            d_median=d_median,
             trails=trails,
         )
         for slab in self._slabs_from_behind():
             chunk = self._chunks[slab.depth_range.chunk]
             for first in self._first_channels() if slab.total else ():
+                surface = measured and first == 0
+                values = _MOMENTS + 2 * absgrad + surface + self._held
+                slot = {"VALUES": values, "ABSGRAD": absgrad, "SURFACE": surface}
                 slots = device.zeros(slab.total * values)
-                given = self._tile_arguments(slab, first)
+                walk = self._kernel(self.files[1], "blend_backward", **slot, **manner)
+                given = self._tile_arguments(slab, first, surface)
                 device.run(
                     walk, self.window.tiles, **given, d_image=d_image, trails=trails, slots=slots
                 )
@@ -113,6 +144,11 @@ class Frame:
                     slots=slots,
                     gradients=gradients[slab.depth_range.chunk],
                 )
+
+    def _surface_plane(self, index: int) -> Buffer:
+        if self._surface is None:
+            raise ValueError("this frame was drawn without its surface")
+        return self._surface[index * self._plane :][: self.window.pixels]
 
     def _slabs_from_behind(self) -> Iterator[Slab]:
         if self._only:
@@ -135,7 +171,7 @@ class Frame:
     def _kernel(self, file: str, entry: str, **constants: int) -> Kernel:
         return kernel(file, entry, LANES=LANES, TILE=TILE, CHANNELS=self._held, **constants)
 
-    def _tile_arguments(self, slab: Slab, first_channel: int) -> dict[str, Any]:
+    def _tile_arguments(self, slab: Slab, first_channel: int, surface: bool) -> dict[str, Any]:
         chunk = self._chunks[slab.depth_range.chunk]
         return self.window.arguments | {
             "channels": self._channels,
@@ -146,4 +182,5 @@ class Frame:
             "pairs": slab.pairs,
             "spans": slab.spans,
             "ends": self._ends,
+            "plane": self._plane if surface else None,
         }

@@ -1,4 +1,4 @@
-// Compositing, front to back.
+// Compositing, front to back. With SURFACE it also draws the planes of surface.wgsl.
 #include "tile.wgsl"
 
 struct Params {
@@ -8,6 +8,38 @@ struct Params {
 var<storage, read_write> image: array<f32>;
 var<storage, read_write> final_transmittances: array<f32>;  // negated once it has stopped
 var<storage, read_write> ends: array<u32>;  // `before`, plus the place after its last blend
+
+#if SURFACE
+var<storage, read_write> surface: array<u32>;
+
+var<private> distortion: vec4f;
+var<private> median: vec4f;
+var<private> depth_sum: vec4f;
+var<private> median_end: vec4u;
+
+fn load_surface(p: u32, pixel: u32) {
+  distortion[p] = bitcast<f32>(surface[at_plane(DISTORTION, pixel)]);
+  median[p] = bitcast<f32>(surface[at_plane(MEDIAN, pixel)]);
+  depth_sum[p] = bitcast<f32>(surface[at_plane(DEPTH_SUM, pixel)]);
+  median_end[p] = surface[at_plane(MEDIAN_END, pixel)];
+}
+
+// `transmittance` is that in front of the splat.
+fn blend_surface(end: u32, transmittance: vec4f, weight: vec4f, z: f32) {
+  distortion += 2 * weight * (z * (1 - transmittance) - depth_sum);
+  depth_sum += weight * z;
+  let in_front = (weight > vec4f()) & (transmittance > vec4f(0.5));
+  median = select(median, vec4f(z), in_front);
+  median_end = select(median_end, vec4u(end), in_front);
+}
+
+fn store_surface(p: u32, pixel: u32) {
+  surface[at_plane(DISTORTION, pixel)] = bitcast<u32>(distortion[p]);
+  surface[at_plane(MEDIAN, pixel)] = bitcast<u32>(median[p]);
+  surface[at_plane(DEPTH_SUM, pixel)] = bitcast<u32>(depth_sum[p]);
+  surface[at_plane(MEDIAN_END, pixel)] = median_end[p];
+}
+#endif
 
 var<workgroup> stopped_lanes: atomic<u32>;
 var<workgroup> all_stopped: u32;
@@ -23,6 +55,9 @@ fn blend(@builtin(workgroup_id) id: vec3u, @builtin(local_invocation_index) lane
   if params.before > 0 && quad.inside[p] {
     transmittance[p] = final_transmittances[quad.index[p]];
     end[p] = ends[quad.index[p]];
+#if SURFACE
+    load_surface(p, quad.index[p]);
+#endif
 #unroll c CHANNELS
     if has_channel(c) { color[c][p] = image[at_channel(quad.index[p], c)]; }
 #end
@@ -50,8 +85,12 @@ fn blend(@builtin(workgroup_id) id: vec3u, @builtin(local_invocation_index) lane
 #unroll c CHANNELS
         color[c] += weight * staged[i].color[c];
 #end
+        let own_end = params.before + first - span[0] + i + 1;
+#if SURFACE
+        blend_surface(own_end, transmittance, weight, staged_depths[i]);
+#endif
         transmittance = select(select(transmittance, -transmittance, hit), after, blends);
-        end = select(end, vec4u(params.before + first - span[0] + i + 1), blends);
+        end = select(end, vec4u(own_end), blends);
       }
     }
 
@@ -73,6 +112,9 @@ fn blend(@builtin(workgroup_id) id: vec3u, @builtin(local_invocation_index) lane
     if params.first_channel == 0 {
       final_transmittances[quad.index[p]] = transmittance[p];
       ends[quad.index[p]] = end[p];
+#if SURFACE
+      store_surface(p, quad.index[p]);
+#endif
     }
   }
 #end

@@ -16,13 +16,17 @@
 
 var<storage, read> ends: array<u32>;
 var<storage, read> d_image: array<f32>;
-var<storage, read_write> trails: array<vec2f>;  // each pixel's transmittance and `behind`
+var<storage, read_write> trails: array<vec2u>;  // the bits of its transmittance and `behind`
 var<storage, read_write> slots: array<f32>;  // zeroed
 
 #if SUBGROUPS
 const CELLS = 64u;
 #else
+#if SURFACE
+const CELLS = 192u;  // to stay within 16 KiB
+#else
 const CELLS = 256u;
+#endif
 #endif
 
 var<workgroup> cells: array<array<f32, VALUES>, CELLS>;
@@ -36,6 +40,13 @@ struct Pixels {
   transmittance: vec4f,
   behind: vec4f,
   end: vec4u,  // in this slab's list
+#if SURFACE
+  weight_balance: vec4f,
+  depth_balance: vec4f,
+  d_distortion: vec4f,
+  d_median: vec4f,
+  median_end: vec4u,  // counting the slabs in front
+#endif
 }
 
 var<private> own: Pixels;
@@ -45,8 +56,15 @@ fn load_pixels(quad: Quad) {
   let pixel = quad.index[p];
   if quad.inside[p] && ends[pixel] > params.before {
     own.end[p] = ends[pixel] - params.before;
-    own.transmittance[p] = trails[pixel][0];
-    own.behind[p] = trails[pixel][1];
+    own.transmittance[p] = bitcast<f32>(trails[pixel][0]);
+    own.behind[p] = bitcast<f32>(trails[pixel][1]);
+#if SURFACE
+    own.weight_balance[p] = bitcast<f32>(trails[at_plane(BALANCES, pixel)][0]);
+    own.depth_balance[p] = bitcast<f32>(trails[at_plane(BALANCES, pixel)][1]);
+    own.d_distortion[p] = bitcast<f32>(trails[at_plane(D_SURFACE, pixel)][0]);
+    own.d_median[p] = bitcast<f32>(trails[at_plane(D_SURFACE, pixel)][1]);
+    own.median_end[p] = trails[at_plane(MEDIAN_ENDS, pixel)][0];
+#endif
 #unroll c CHANNELS
     if has_channel(c) { own.gradient[c][p] = d_image[at_channel(pixel, c)]; }
 #end
@@ -54,8 +72,8 @@ fn load_pixels(quad: Quad) {
 #end
 }
 
-// Steps the pixels in front of a staged splat, and gives what it gets from them.
-fn unblend(quad: Quad, i: u32, s: Sample, blended: vec4<bool>) -> array<f32, VALUES> {
+// Steps the pixels in front of the splat staged at `base` + i, and gives what it gets from them.
+fn unblend(quad: Quad, base: u32, i: u32, s: Sample, blended: vec4<bool>) -> array<f32, VALUES> {
   let alpha = alpha_of(s, blended);
   own.transmittance /= 1 - alpha;
   let weight = alpha * own.transmittance;
@@ -73,6 +91,16 @@ fn unblend(quad: Quad, i: u32, s: Sample, blended: vec4<bool>) -> array<f32, VAL
                   d_image[pixels.w + c]);
     gain += colors[staged[i].row * params.channels + c] * select(vec4f(), d, blended);
   }
+#endif
+#if SURFACE
+  let z = staged_depths[i];
+  let twice = 2 * own.d_distortion;
+  let balance = own.weight_balance - weight;
+  let is_median = own.median_end == vec4u(params.before + base + i + 1);
+  gain += twice * (z * own.weight_balance - own.depth_balance);  // its own w z cancels
+  values[DEPTH] = total(twice * weight * balance + select(vec4f(), own.d_median, is_median));
+  own.weight_balance = balance - weight;
+  own.depth_balance -= 2 * weight * z;
 #endif
   own.behind += alpha * gain;
 
@@ -151,13 +179,13 @@ fn blend_backward(
         let blended = s.hit & (vec4u(base + i) < own.end);
 #if SUBGROUPS
         if subgroupAny(any(blended)) {
-          var values = unblend(quad, i, s, blended);
+          var values = unblend(quad, base, i, s, blended);
 #unroll k VALUES
           values[k] = subgroupAdd(values[k]);
 #end
 #else
         if any(blended) {
-          let values = unblend(quad, i, s, blended);
+          let values = unblend(quad, base, i, s, blended);
 #endif
           if leads {
             cells[(i - first) * teams + team] = values;
@@ -173,7 +201,11 @@ fn blend_backward(
 
 #unroll p 4
   if params.before > 0 && params.first_channel == 0 && own.end[p] > 0 {
-    trails[quad.index[p]] = vec2f(own.transmittance[p], own.behind[p]);
+    trails[quad.index[p]] = bitcast<vec2u>(vec2f(own.transmittance[p], own.behind[p]));
+#if SURFACE
+    let balances = vec2f(own.weight_balance[p], own.depth_balance[p]);
+    trails[at_plane(BALANCES, quad.index[p])] = bitcast<vec2u>(balances);
+#endif
   }
 #end
 }

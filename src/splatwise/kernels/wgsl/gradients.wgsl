@@ -1,6 +1,9 @@
 // The two ends of the compositor's backward pass.
 #include "math/splat.wgsl"
 #include "slot.wgsl"
+#if surface
+#include "surface.wgsl"
+#endif
 
 struct Params {
   background: vec4f,
@@ -13,7 +16,10 @@ struct Params {
 var<storage, read> final_transmittances: array<f32>;
 var<storage, read> d_image: array<f32>;
 var<storage, read> d_transmittances: array<f32>;  // or else only `background` gives one
-var<storage, read_write> trails: array<vec2f>;
+var<storage, read> surface: array<u32>;
+var<storage, read> d_distortion: array<f32>;
+var<storage, read> d_median: array<f32>;
+var<storage, read_write> trails: array<vec2u>;
 
 // Puts each pixel behind its last splat.
 @compute @workgroup_size(LANES)
@@ -28,7 +34,21 @@ fn start(@builtin(workgroup_id) id: vec3u, @builtin(local_invocation_index) lane
   if c < params.channels { behind += params.background[c] * d_image[i * params.channels + c]; }
 #end
 #endif
-  trails[i] = vec2f(abs(final_transmittances[i]), behind);
+  let transmittance = abs(final_transmittances[i]);
+  trails[i] = bitcast<vec2u>(vec2f(transmittance, behind));
+#if surface
+  var d_surface = vec2f();
+#if d_distortion
+  d_surface[0] = d_distortion[i];
+#endif
+#if d_median
+  d_surface[1] = d_median[i];
+#endif
+  let depth_sum = surface[at_plane(DEPTH_SUM, i)];
+  trails[at_plane(BALANCES, i)] = vec2u(bitcast<u32>(1 - transmittance), depth_sum);
+  trails[at_plane(D_SURFACE, i)] = bitcast<vec2u>(d_surface);
+  trails[at_plane(MEDIAN_ENDS, i)] = vec2u(surface[at_plane(MEDIAN_END, i)]);
+#endif
 }
 
 var<storage, read> splats: array<Splat>;
@@ -60,6 +80,9 @@ fn collect(@builtin(workgroup_id) id: vec3u, @builtin(local_invocation_index) la
   }
 #end
   if params.first_channel > 0 { return; }
+#if SURFACE
+  gradients[own + 8 + params.channels - 1] += m[DEPTH];
+#endif
 
   let s = splats[row];
   // dx = x_u u + x_v v, and dy = y_v v.

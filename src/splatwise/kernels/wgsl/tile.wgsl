@@ -2,6 +2,9 @@
 // its 64 lanes a quad of 2x2, as the components of a vector. Splats are staged through workgroup
 // memory, one by each lane. A dispatch draws CHANNELS of the channels.
 #include "math/splat.wgsl"
+#if SURFACE
+#include "surface.wgsl"
+#endif
 
 const_assert TILE == 16 && LANES == 64;
 
@@ -59,6 +62,9 @@ struct Staged {
 }
 
 var<workgroup> staged: array<Staged, LANES>;
+#if SURFACE
+var<workgroup> staged_depths: array<f32, LANES>;
+#endif
 
 fn has_channel(c: u32) -> bool {
   return params.first_channel + c < params.channels;
@@ -78,6 +84,9 @@ fn stage(lane: u32, row: u32, tile: vec2i) {
 #end
   let allowed = covered.x | (covered.y << TILE);
   staged[lane] = Staged(color, s.centre, s.ux, s.uy, s.vy, s.log2_opacity, allowed, row);
+#if SURFACE
+  staged_depths[lane] = colors[(row + 1) * params.channels - 1];
+#endif
 }
 
 struct Sample {

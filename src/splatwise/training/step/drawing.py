@@ -6,9 +6,8 @@ import torch
 from torch import Tensor
 
 from splatwise.captures import Camera
-from splatwise.captures.lens import within_reach
 from splatwise.core.activations import sigmoid
-from splatwise.core.camera import FAR_PLANE, NEAR_PLANE
+from splatwise.core.camera import FAR_PLANE, NEAR_PLANE, within_reach
 from splatwise.core.errors import InputError
 from splatwise.core.splats import Splats
 from splatwise.rendering import rasterization, rasterization_2dgs
