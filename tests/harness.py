@@ -15,7 +15,7 @@ from tests.support import relative_error
 TOLERANCE = 3e-4
 PLANES = ("image", "alpha", "normals", "distortion", "median")
 # Float arguments that take no gradient.
-FIXED = ("Ks", "radial_coeffs", "tangential_coeffs", "thin_prism_coeffs")
+FIXED = ("radial_coeffs", "tangential_coeffs", "thin_prism_coeffs")
 
 
 @dataclass(frozen=True)
@@ -25,6 +25,7 @@ class Backend:
     dtype: torch.dtype | None = None  # None leaves each input in its own type
     emulated: bool = False  # it exists only while its fixture does
     lowered: tuple[tuple[str, int], ...] = ()  # WebGPU's limits, for as long as its fixture lasts
+    calibrates_rays: bool = False  # `Ks` takes a gradient under `with_eval3d` too
 
     def __str__(self):
         lowered = [f"{name}={value}" for name, value in self.lowered]
@@ -33,10 +34,14 @@ class Backend:
     def leaves(self, arguments):
         """The arguments on this back end's device, the float ones ready to take gradients."""
 
+        # Learned intrinsics give every ray an origin, which would leave the fan's kernels untested.
+        fans = arguments.get("with_eval3d") and not self.calibrates_rays
+        fixed = (*FIXED, "Ks") if fans else FIXED
+
         def leaf(name, x):
             if not x.is_floating_point():
                 return x.to(self.device)
-            return x.detach().to(self.device, self.dtype).requires_grad_(name not in FIXED)
+            return x.detach().to(self.device, self.dtype).requires_grad_(name not in fixed)
 
         return {k: leaf(k, x) if isinstance(x, Tensor) else x for k, x in arguments.items()}
 
@@ -94,6 +99,11 @@ def gradients(leaves):
         for name, x in leaves.items()
         if isinstance(x, Tensor) and x.requires_grad
     }
+
+
+def without_skew(results):
+    """gsplat's PyTorch code multiplies by all of `Ks`. Its kernels and ours read four entries."""
+    return results | {"d_Ks": results["d_Ks"] * torch.tensor([[1, 0, 1], [0, 1, 1], [0, 0, 0]])}
 
 
 def without(results, *names):

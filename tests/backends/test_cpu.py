@@ -100,3 +100,10 @@ def test_idle_buffers_are_bounded(monkeypatch):
     held = [buffers.empty(1 << 18, dtype=torch.uint8) for _ in range(10)]
     held.clear()
     assert sum(block.size for block in buffers._idle) == 1 << 20
+
+
+@pytest.mark.parametrize("mode", ["eval3d fisheye", "eval3d ortho"])
+def test_the_rays_gradient_repeats_at_any_thread_count(set_threads, mode):
+    scene = in_mode(mode, cloud(100, 3, size=(190, 130)))
+    cpu = Backend("cpu", calibrates_rays=True)
+    assert_same_bits_at_any_thread_count(set_threads, lambda: cpu.render(scene))

@@ -5,7 +5,7 @@ import torch
 
 import splatwise
 from splatwise.cuda._wrapper import persp_proj
-from tests.harness import EXACT, assert_close, gradients, weighted_sum
+from tests.harness import EXACT, assert_close, gradients, weighted_sum, without_skew
 from tests.modes import in_mode
 from tests.scenes import cloud
 from tests.support import require
@@ -35,7 +35,7 @@ def drawn(radii, *fields):
 
 def assert_same(got, want, tolerance=2e-5):
     assert got.keys() == want.keys()
-    assert_close(got, want, tolerance)
+    assert_close(got, without_skew(want), tolerance)
 
 
 @pytest.mark.parametrize(

@@ -2,6 +2,7 @@
 
 import functools
 import random
+from dataclasses import replace
 
 import pytest
 import torch
@@ -34,7 +35,8 @@ MODES = [
 
 @pytest.mark.parametrize("mode", MODES)
 def test_the_reference_passes_gradcheck(mode):
-    scene = EXACT.leaves(in_mode(mode, cloud(8, 2, size=(9, 7), sh_degree=1, backgrounds=True)))
+    scene = in_mode(mode, cloud(8, 2, size=(9, 7), sh_degree=1, backgrounds=True))
+    scene = replace(EXACT, calibrates_rays=True).leaves(scene)
     names = [name.removeprefix("d_") for name in gradients(scene)]
     assert draw(scene)[0]["alpha"].max() > 0.1
 
@@ -51,12 +53,12 @@ def test_the_reference_passes_gradcheck(mode):
 def test_the_normals_from_depth_pass_gradcheck(depth_mode):
     scene = EXACT.leaves(pile(6, opacity=0.4, scale=9.0, size=(5, 4)))
 
-    def normals(means, quats, viewmats):
-        moved = scene | {"means": means, "quats": quats, "viewmats": viewmats}
+    def normals(means, quats, viewmats, Ks):
+        moved = scene | {"means": means, "quats": quats, "viewmats": viewmats, "Ks": Ks}
         options = {"render_mode": "RGB+ED", "depth_mode": depth_mode, "depth_at": "intersection"}
         return splatwise.rasterization_2dgs(**moved, **options)[3]
 
-    inputs = [scene[name] for name in ("means", "quats", "viewmats")]
+    inputs = [scene[name] for name in ("means", "quats", "viewmats", "Ks")]
     assert normals(*inputs).any()
     with torch.random.fork_rng():
         torch.manual_seed(0)
@@ -64,13 +66,14 @@ def test_the_normals_from_depth_pass_gradcheck(depth_mode):
 
 
 @functools.cache
-def exact(build, *arguments):
+def exact(reference, build, *arguments):
     scene = build(*arguments)
-    return scene, EXACT.render(scene)
+    return scene, reference.render(scene)
 
 
 def check(kernels, build, *arguments, conditioning=1):
-    scene, want = exact(build, *arguments)
+    reference = replace(EXACT, calibrates_rays=kernels.calibrates_rays)
+    scene, want = exact(reference, build, *arguments)
     assert want["d_means"].any()
     got, tolerance = kernels.render(scene), tolerance_of(scene)
     # A blend at the 1/255 edge may flip, and in so small a picture one pixel shows in every sum.
@@ -83,7 +86,7 @@ def check(kernels, build, *arguments, conditioning=1):
 
         got, want = (
             {name: x * ~flipped if name in PLANES else x for name, x in each.items()}
-            for each in (kernels.render(scene, loss), EXACT.render(scene, loss))
+            for each in (kernels.render(scene, loss), reference.render(scene, loss))
         )
     if "d_scales" in want:  # by the logarithm: along a very thin axis, rounding grows as 1 / scale
         got, want = (x | {"d_scales": x["d_scales"] * scene["scales"]} for x in (got, want))
@@ -97,6 +100,51 @@ def plain(mode):
 @pytest.mark.parametrize("mode", MODES)
 def test_values_and_gradients(kernels, mode):
     check(kernels, plain, mode)
+
+
+@pytest.mark.parametrize("mode", [mode for mode in MODES if "eval3d" in mode])
+def test_rays_pass_a_gradient_to_the_intrinsics(kernels, mode):
+    check(replace(kernels, calibrates_rays=True), plain, mode)
+
+
+@pytest.mark.parametrize("mode", MODES)
+def test_the_intrinsics_pass_gradcheck_entry_by_entry(mode):
+    """Beside the other inputs their small gradient could hide."""
+    scene = EXACT.leaves(in_mode(mode, cloud(8, 1, size=(9, 7))))
+
+    def loss(Ks):
+        return weighted_sum(*draw(scene | {"Ks": Ks})[0].values())
+
+    Ks = scene["Ks"].requires_grad_()
+    assert torch.autograd.gradcheck(loss, [Ks])
+    (gradient,) = torch.autograd.grad(loss(Ks), Ks)
+    focal = "ftheta" not in mode
+    assert (gradient[0] != 0).tolist() == [[focal, 0, 1], [0, focal, 1], [0, 0, 0]]
+
+
+@pytest.mark.parametrize("mode", ["", "opencv"])
+def test_a_held_jacobian_follows_the_intrinsics(kernels, mode):
+    scene = in_mode(f"zoom=3 {mode}", cloud(60, 3))
+    scene = without(scene, "opacities", "colors", "sh_degree") | {"covars": None}
+    scene["Ks"][:, :2, 2] = torch.tensor([20.0, 15.0])
+
+    def conics(**arguments):
+        radii, means2d, _, conics, _ = splatwise.fully_fused_projection(**arguments)
+        held = (radii[..., 0] > 0) & (means2d[..., 0] > 1.15 * scene["width"])
+        assert held.sum() > 3
+        return conics * held[..., None]
+
+    assert_close(kernels.call(conics, **scene), EXACT.call(conics, **scene))
+
+
+@pytest.mark.parametrize("mode", ["", "ut", "2dgs"])
+def test_learning_the_intrinsics_changes_no_other_result(kernels, mode):
+    leaves = kernels.leaves(plain(mode))
+    leaves["Ks"].requires_grad_(False)
+    with splatwise.use_backend(kernels.name):
+        weighted_sum(*draw(leaves)[0].values()).backward()
+    want = {name: x.cpu() for name, x in gradients(leaves).items()}
+    assert_close(kernels.render(plain(mode)), want, 1e-5)
 
 
 def mixed(seed):

@@ -6,7 +6,7 @@ import pytest
 import torch
 
 import splatwise
-from tests.harness import EXACT, assert_close, gradients
+from tests.harness import EXACT, assert_close, gradients, without_skew
 from tests.scenes import cloud
 from tests.support import require, shared
 
@@ -48,7 +48,7 @@ def baseline():
 @pytest.mark.parametrize("sh_degree", [None, 4])
 def test_the_reference_matches_the_baseline(baseline, sh_degree, options):
     scene = cloud(cameras=3, sh_degree=sh_degree, backgrounds=True) | options
-    want = EXACT.render(scene, function=baseline)
+    want = without_skew(EXACT.render(scene, function=baseline))
     assert_close(EXACT.render(scene, packed=False), want, 1e-7)
 
 

@@ -7,7 +7,7 @@ import pytest
 import torch
 
 from splatwise.distributed import cli
-from tests.harness import Backend, assert_close, assert_identical, weighted_sum
+from tests.harness import Backend, assert_close, assert_identical, draw, weighted_sum
 from tests.modes import in_mode
 from tests.scenes import PER_GAUSSIAN, cloud, subset
 from tests.support import on_two_ranks
@@ -20,7 +20,7 @@ CASES = {
     "dense fisheye": 90,
     "packed eval3d ut rolling hit normals": 31,
 }
-CPU = Backend("cpu")
+CPU = Backend("cpu", calibrates_rays=True)
 
 
 def whole(mode):
@@ -42,6 +42,10 @@ def one_rank(local_rank, rank, size, folder):
             if isinstance(x, torch.Tensor) and name not in PER_GAUSSIAN:
                 scene[name] = x[cameras]
         seen[mode] = CPU.render(scene, distributed=True)
+    lone = CPU.leaves(cloud(20, seed=rank))
+    lone["Ks"].requires_grad_(rank == 0)
+    weighted_sum(*draw(lone | {"distributed": True})[0].values()).backward()
+    seen["lone"] = lone["Ks"].grad
     try:
         CPU.render(cloud(5, 1 + rank), distributed=True)
     except ValueError as error:
@@ -66,6 +70,13 @@ def test_two_ranks_give_one_ranks_images_and_gradients(ranks, mode):
     got = {name: torch.cat([seen[mode][name] for seen in ranks]) for name in want}
     assert_identical(got, {name: want[name] for name in ("image", "alpha")})
     assert_close(got, want, 1e-5)
+
+
+def test_one_rank_alone_may_learn_its_intrinsics(ranks):
+    first, second = cloud(20, seed=0), cloud(20, seed=1)
+    both = first | {name: torch.cat([first[name], second[name]]) for name in PER_GAUSSIAN}
+    assert_close({"d_Ks": ranks[0]["lone"]}, {"d_Ks": CPU.render(both)["d_Ks"]}, 1e-5)
+    assert ranks[1]["lone"] is None
 
 
 def test_unequal_numbers_of_cameras_are_refused_on_every_rank(ranks):

@@ -194,7 +194,10 @@ class Backend(Protocol):
         """Whether each camera draws each Gaussian, [I, N]: bool, or counts for `Rows.packed`."""
 
     def project(self, scene: Scene, settings: Projection, rows: Rows) -> Stage:
-        """The fields of `Projected`, or of `ProjectedSurfels`."""
+        """The fields of `Projected`, or of `ProjectedSurfels`.
+
+        The pullback gives the gradients of the scene, and then that of `settings.intrinsics.Ks`.
+        """
 
     def localize(self, scene: Scene, rows: Rows) -> Stage:
         """In camera space, each mean and then the matrix that whitens offsets from it, [M, 12]."""

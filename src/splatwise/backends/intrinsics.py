@@ -53,6 +53,13 @@ class Intrinsics:
         return torch.stack(torch.meshgrid(x, y, indexing="xy"), -1)
 
 
+def as_Ks(d_intrinsics: Tensor) -> Tensor:
+    """Gradients of (fx, fy, cx, cy), [..., 4], as that of `Intrinsics.Ks`."""
+    d_Ks = d_intrinsics.new_zeros(d_intrinsics.numel() // 4, 3, 3)
+    d_Ks[:, [0, 1, 0, 1], [0, 1, 2, 2]] = d_intrinsics.reshape(-1, 4)
+    return d_Ks
+
+
 class SigmaPoints(NamedTuple):
     """The unscented projection's settings; see `kernels/math/unscented.h`."""
 

@@ -51,17 +51,20 @@ class Rig:
     def rays(self, backend: Backend) -> tuple[Tensor, Tensor | None]:
         """`RasterInputs.directions` and `RasterInputs.origins`, in the space of the first poses."""
         intrinsics, motions = self.intrinsics, self.motions()
+        ortho = intrinsics.lens is LensKind.ORTHO
+        learned = intrinsics.Ks.requires_grad and torch.is_grad_enabled()
+        if not (ortho or learned or motions is not None):
+            return backend.cast_rays(intrinsics).contiguous(), None
+
+        lenses, pixels = intrinsics.row_lenses(), intrinsics.pixel_centres()
         origins = None
-        if intrinsics.lens is LensKind.ORTHO:
-            Ks = intrinsics.Ks[:, None, None]
-            points = (intrinsics.pixel_centres() - Ks[..., :2, 2]) / Ks[..., [0, 1], [0, 1]]
-            origins = torch.nn.functional.pad(points, (0, 1))
+        if ortho:
+            origins = torch.nn.functional.pad(lenses.from_pixels(pixels), (0, 1))
             directions = origins.new_tensor([0, 0, 1]).expand_as(origins)
         else:
-            directions = backend.cast_rays(intrinsics)
+            directions = lenses.with_gradient(backend.cast_rays(intrinsics), pixels)
         if motions is not None:
             # A whole row or column shares a time, and so a pose.
-            pixels = intrinsics.pixel_centres()
             time = intrinsics.time_at(pixels[:1] if intrinsics.timing[0] else pixels[:, :1])
             spin, drift = motions.view(-1, 1, 1, 6).split(3, -1)
             translations = self.viewmats[..., :3, 3].reshape(-1, 1, 1, 3)
@@ -70,6 +73,8 @@ class Rig:
             origins = centres if origins is None else centres + combine(axes, origins)
             directions = combine(axes, directions)
             origins = origins.expand_as(directions).contiguous()
+        elif origins is None:
+            origins = torch.zeros_like(directions)  # only rays with origins get a gradient
         return directions.contiguous(), origins
 
     def map(self, change: Callable[[Tensor], Tensor]) -> "Rig":
@@ -112,7 +117,7 @@ class Cameras:
         elif self.viewmats_rs is not None:
             raise ValueError("viewmats_rs is given, but rolling_shutter is GLOBAL")
 
-        Ks = checker.floats("Ks", self.Ks, (*images, 3, 3)).detach().view(-1, 3, 3)
+        Ks = checker.floats("Ks", self.Ks, (*images, 3, 3)).view(-1, 3, 3)
         if self.camera_model == "ftheta":  # its polynomials are in pixels, centred on whole numbers
             Ks = Ks + Ks.new_tensor([0, 0, 0.5])
             Ks[:, [0, 1], [0, 1]] = 1

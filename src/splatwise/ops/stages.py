@@ -59,7 +59,10 @@ def project(
     rows = scene.dense_rows()
     if packed:
         rows = Rows.packed(rows.batches, rows.cameras, backend.cull(scene, settings))
-    results = differentiable(lambda: backend.project(scene, settings, rows), scene, rows.packed_ids)
+    inputs = [*scene, settings.intrinsics.Ks]
+    results = differentiable(
+        lambda: backend.project(scene, settings, rows), inputs, rows.packed_ids
+    )
     return results, rows
 
 

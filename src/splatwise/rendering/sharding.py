@@ -35,13 +35,21 @@ def every_ranks_cameras(setup: Setup, appearance: Appearance) -> Rig:
         intrinsics.lens,
         intrinsics.shutter.value,
     ]
-    everyones = gather(torch.tensor([own], device=setup.checker.device))
+    everyones = gather(
+        torch.tensor([[*own, intrinsics.Ks.requires_grad]], device=setup.checker.device)
+    )
+    everyones, learns_Ks = everyones[:, :-1], everyones[:, -1]
     if (everyones != everyones[0]).any():
         raise ValueError(
             "distributed=True needs the same number of cameras, image size, lens model and "
             f"shutter on every rank; the first three are {everyones[:, :3].tolist()}"
         )
-    return setup.rig.map(gather)
+    rig = setup.rig
+    if learns_Ks.any() and not intrinsics.Ks.requires_grad:  # it still owes the others its share
+        rig = replace(
+            rig, intrinsics=replace(intrinsics, Ks=intrinsics.Ks.detach().requires_grad_())
+        )
+    return rig.map(gather)
 
 
 def send_to_owners(

@@ -38,10 +38,10 @@ def project(kernels: Kernels, scene: Scene, settings: Projection, rows: Rows) ->
     kernels(kernel, **arguments, **results._asdict())
 
     def pullback(*gradients: Tensor | None) -> Gradients:
-        d_scene = gradient_buffers(scene)
-        given = as_gradients(results._fields + Scene._fields, [*gradients, *d_scene])
+        d_inputs = gradient_buffers([*scene, settings.intrinsics.Ks])
+        given = as_gradients((*results._fields, *Scene._fields, "Ks"), [*gradients, *d_inputs])
         kernels(f"{kernel}_backward", **arguments, radii=results.radii, **given)
-        return d_scene
+        return d_inputs
 
     return results, pullback
 

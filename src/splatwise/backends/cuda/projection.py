@@ -21,7 +21,7 @@ from splatwise.backends.interface import (
     Stage,
     as_gradients,
 )
-from splatwise.backends.intrinsics import Intrinsics, LensKind
+from splatwise.backends.intrinsics import Intrinsics, LensKind, as_Ks
 from splatwise.backends.rows import Rows
 
 
@@ -45,9 +45,12 @@ def project(launch: Launcher, scene: Scene, settings: Projection, rows: Rows) ->
     _forward(launch, scene, settings, rows, results._asdict(), None)
 
     def pullback(*gradients: Tensor | None) -> Gradients:
-        header, kernel, arguments = _method(settings, "Backward")
+        of_intrinsics = settings.intrinsics.Ks.requires_grad
+        header, methods, arguments = _method(settings)
+        name = "ProjectSurfelsBackward" if settings.surfels else "ProjectBackward"
+        kernel = variant(name, *methods, of_intrinsics)
         arguments |= as_gradients(results._fields[1:], gradients[1:]) | {"radii": results.radii}
-        return _backward(launch, header, kernel, scene, rows, arguments)
+        return _backward(launch, header, kernel, scene, rows, arguments, of_intrinsics)
 
     return results, pullback
 
@@ -58,9 +61,8 @@ def localize(launch: Launcher, scene: Scene, rows: Rows) -> Stage:
     launch("localize", "Localize", blocks_for(len(rows)), **arguments, frames=frames)
 
     def pullback(d_frames: Tensor | None) -> Gradients:
-        return _backward(
-            launch, "localize", "LocalizeBackward", scene, rows, {"d_frames": d_frames}
-        )
+        given: Arguments = {"d_frames": d_frames}
+        return _backward(launch, "localize", "LocalizeBackward", scene, rows, given, False)[:-1]
 
     return [frames], pullback
 
@@ -83,18 +85,18 @@ def culling_arguments(settings: Projection) -> Arguments:
     return {name: float(getattr(settings, name)) for name in names}
 
 
-def _method(settings: Projection, direction: str = "") -> tuple[str, str, Arguments]:
-    """The header, the kernel, and the arguments that both directions take."""
+def _method(settings: Projection) -> tuple[str, list[str], Arguments]:
+    """The header, the kernels' template parameters, and the arguments that both directions take."""
     arguments = lens_arguments(settings.intrinsics)
     if settings.surfels:
-        return "project_surfels", f"ProjectSurfels{direction}", arguments
+        return "project_surfels", [], arguments
     arguments["eps2d"] = float(settings.eps2d)
     method = variant("Linearizing", settings.intrinsics.lens is LensKind.PINHOLE)
     if settings.unscented:
         method = "Sampling"
         arguments |= settings.unscented._asdict()
         arguments |= zip(("time_x", "time_y", "time_0"), settings.intrinsics.timing, strict=True)
-    return "project_gaussians", variant(f"Project{direction}", method), arguments
+    return "project_gaussians", [method], arguments
 
 
 def _forward(
@@ -105,7 +107,8 @@ def _forward(
     results: Arguments,
     tiles: Tensor | None,
 ) -> None:
-    header, kernel, arguments = _method(settings)
+    header, methods, arguments = _method(settings)
+    kernel = "ProjectSurfels" if settings.surfels else variant("Project", *methods)
     arguments |= scene._asdict() | row_arguments(rows) | culling_arguments(settings)
     if not settings.surfels:
         arguments |= {"opacities": settings.opacities, "antialiased": settings.antialiased}
@@ -113,16 +116,29 @@ def _forward(
 
 
 def _backward(
-    launch: Launcher, header: str, kernel: str, scene: Scene, rows: Rows, arguments: Arguments
+    launch: Launcher,
+    header: str,
+    kernel: str,
+    scene: Scene,
+    rows: Rows,
+    arguments: Arguments,
+    of_intrinsics: bool,
 ) -> Gradients:
+    """The gradients of the scene, and then of `Ks`."""
     d_gaussians = launch.gradient_buffers(scene[:4])
     cameras_move = any(x is not None and x.requires_grad for x in scene[4:])
-    shares = launch.camera_shares(rows, 18) if cameras_move else None
+    shares = (
+        launch.camera_shares(rows, 18 + 4 * of_intrinsics)
+        if cameras_move or of_intrinsics
+        else None
+    )
     arguments |= scene._asdict() | row_arguments(rows)
     arguments |= as_gradients(Scene._fields[:4], d_gaussians)
     launch(header, kernel, gaussian_blocks(rows), **arguments, camera_shares=shares)
     if shares is None:
-        return *d_gaussians, None, None
-    rotations, translations, motions = shares.sum(2).split([9, 3, 6], -1)
+        return *d_gaussians, None, None, None
+    rotations, translations, motions, intrinsics = shares.sum(2).tensor_split([9, 12, 18], -1)
     d_poses = torch.cat([rotations.unflatten(-1, (3, 3)), translations[..., None]], -1)
-    return *d_gaussians, pad(d_poses, (0, 0, 0, 1)), None if scene.motions is None else motions
+    d_motions = None if scene.motions is None else motions
+    d_Ks = as_Ks(intrinsics) if of_intrinsics else None
+    return *d_gaussians, pad(d_poses, (0, 0, 0, 1)), d_motions, d_Ks

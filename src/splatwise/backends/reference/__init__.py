@@ -1,6 +1,7 @@
 """The reference back end: the equations in plain PyTorch, with autograd's own gradients."""
 
 from collections.abc import Callable, Sequence
+from dataclasses import replace
 
 import torch
 from torch import Tensor
@@ -37,7 +38,11 @@ class ReferenceBackend:
         return projection.cull(scene, settings)
 
     def project(self, scene: Scene, settings: Projection, rows: Rows) -> Stage:
-        return _traced(lambda *inputs: projection.project(Scene(*inputs), settings, rows), scene)
+        def run(*inputs: Tensor) -> Sequence[Tensor]:
+            traced = replace(settings, intrinsics=replace(settings.intrinsics, Ks=inputs[-1]))
+            return projection.project(Scene(*inputs[:-1]), traced, rows)
+
+        return _traced(run, [*scene, settings.intrinsics.Ks])
 
     def localize(self, scene: Scene, rows: Rows) -> Stage:
         return _traced(lambda *inputs: [projection.localize(Scene(*inputs), rows)], scene)

@@ -6,6 +6,7 @@ import torch
 from torch import Tensor
 
 from splatwise.backends.interface import Gradients, Projected, Projection, Scene, Stage
+from splatwise.backends.intrinsics import as_Ks
 from splatwise.backends.rows import Rows
 from splatwise.backends.webgpu.device import Device
 from splatwise.backends.webgpu.pages import pages
@@ -18,13 +19,14 @@ _RESULTS = (2, 2, 1, 3, 1)  # the widths of `Projected`
 
 def project(device: Device, scene: Scene, settings: Projection, rows: Rows) -> Stage:
     gaussians, has_covars = _table(scene, settings), scene.covars is not None
+    Ks = settings.intrinsics.Ks
     forward, backward = (
         kernel("project.wgsl", entry, LANES=LANES, COVARS=has_covars)
         for entry in ("project", "project_backward")
     )
 
     def camera_of(camera: tuple[int, int]) -> dict[str, Any]:
-        K = settings.intrinsics.Ks.view(rows.batches, rows.cameras, 3, 3)[camera]
+        K = Ks.view(rows.batches, rows.cameras, 3, 3)[camera]
         return camera_arguments(scene.viewmats[camera], K, settings)
 
     table = gaussians.new_empty(len(rows), sum(_RESULTS))
@@ -48,6 +50,7 @@ def project(device: Device, scene: Scene, settings: Projection, rows: Rows) -> S
         )
         d_gaussians = gaussians.new_empty(*gaussians.shape[:2], _GAUSSIAN_WORDS - 1)
         d_viewmats = torch.zeros_like(scene.viewmats)
+        d_intrinsics = Ks.new_zeros(rows.batches, rows.cameras, 4)
         for page, sightings in pages(device, rows, _GAUSSIAN_WORDS, drawn & d_table.any(1)):
             sums = device.zeros(d_gaussians[page].numel())
             given = {"gaussians": upload(device, gaussians[page]), "d_gaussians": sums}
@@ -55,15 +58,20 @@ def project(device: Device, scene: Scene, settings: Projection, rows: Rows) -> S
                 groups = groups_for(len(ids))
                 d_views = device.empty(12 * groups)
                 arguments = given | camera_of(camera) | {"count": len(ids), "ids": ids}
+                if Ks.requires_grad:
+                    arguments["d_intrinsics"] = shares = device.empty(4 * groups)
                 d_projected = upload(device, d_table[span])
                 device.run(backward, groups, **arguments, d_projected=d_projected, d_views=d_views)
                 if scene.viewmats.requires_grad:
                     d_viewmats[camera][:3] += column_sums(download(device, d_views, groups, 3, 4))
+                if Ks.requires_grad:
+                    d_intrinsics[camera] += column_sums(download(device, shares, groups, 4))
             d_gaussians[page] = download(device, sums, *d_gaussians[page].shape)
+        d_cameras = d_viewmats, None, as_Ks(d_intrinsics) if Ks.requires_grad else None
         if has_covars:
             d_means, d_covars, _unused = columns(d_gaussians, 3, 6, 1)
-            return d_means, None, None, d_covars, d_viewmats, None
-        return *columns(d_gaussians, 3, 4, 3), None, d_viewmats, None
+            return d_means, None, None, d_covars, *d_cameras
+        return *columns(d_gaussians, 3, 4, 3), None, *d_cameras
 
     return Projected(radii.int(), means2d, depths[:, 0], conics, compensations[:, 0]), pullback
 

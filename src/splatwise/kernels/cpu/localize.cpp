@@ -31,7 +31,7 @@ struct LocalizeBackward : Scene {
 
   void run() const {
     auto matters = [&](int64_t row) { return any_nonzero(d_frames, row, 12); };
-    out.backward(rows, matters, [&](const Group& group, int64_t image) {
+    out.backward(rows, matters, [&](const Group& group, int64_t image) SW_INLINE_LAMBDA {
       const auto& [in, gaussians] = group;
       return out.add(gaussians, view(*this, gaussians, image).backward(in.load<12>(d_frames)));
     });

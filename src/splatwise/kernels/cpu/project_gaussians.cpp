@@ -59,7 +59,7 @@ struct Linearizing : Scene {
     }
     auto d_ewa = result.ewa.backward(lenses[image], d.pixel, d.depth, d_to_screen);
     gaussians.add(out.means, d_ewa.mean);
-    return {d_ewa.pose};
+    return {d_ewa.pose, d_ewa.intrinsics};
   }
 };
 
@@ -96,7 +96,7 @@ struct Sampling : Scene {
                                 d.depth, d.covariance);
     gaussians.add(out.means, d_in.mean);
     out.add(gaussians, shape(gaussians).backward(d_in.axes));
-    return {d_in.pose, join(d_in.spin, d_in.drift)};
+    return {d_in.pose, d_in.intrinsics, join(d_in.spin, d_in.drift)};
   }
 };
 
@@ -158,7 +158,7 @@ struct ProjectBackward {
 
   void run() const {
     auto is_drawn = [&](int64_t row) { return radii[2 * row] > 0; };
-    out.backward(method.rows, is_drawn, [&](const Group& group, int64_t image) {
+    out.backward(method.rows, is_drawn, [&](const Group& group, int64_t image) SW_INLINE_LAMBDA {
       const Picks& in = group.rows;
       auto result = method.project(group.gaussians, image);
       ScreenGaussian<Float> screen(result.covariance, blur);

@@ -54,7 +54,7 @@ struct ProjectBackward : Surfels {
 
   void run() const {
     auto is_drawn = [&](int64_t row) { return radii[2 * row] > 0; };
-    out.backward(rows, is_drawn, [&](const Group& group, int64_t image) {
+    out.backward(rows, is_drawn, [&](const Group& group, int64_t image) SW_INLINE_LAMBDA {
       const auto& [in, gaussians] = group;
       auto d = project(gaussians, image)
                    .backward(in.load<2>(d_means2d), in.load<1>(d_depths)[0],

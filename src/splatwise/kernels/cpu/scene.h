@@ -91,11 +91,14 @@ struct Placement {
 };
 
 struct SceneGradients {
-  float *means, *quats, *scales, *covars, *viewmats, *motions;
+  static constexpr int kIntrinsicsInK[] = {0, 4, 2, 5};  // fx, fy, cx, cy
+
+  float *means, *quats, *scales, *covars, *viewmats, *motions, *Ks;
 
   // A group's share of a camera's gradients.
   struct OfCamera {
     Pose<Float> pose;
+    Vec<Float, 4> intrinsics;
     Vec<Float, 6> motion = Vec<Float, 6>::zero();
   };
 
@@ -105,7 +108,8 @@ struct SceneGradients {
         scales(a.optional<float>("d_scales", rows.all_gaussians() * 3)),
         covars(a.optional<float>("d_covars", rows.all_gaussians() * 6)),
         viewmats(a.optional<float>("d_viewmats", rows.images * 16)),
-        motions(a.optional<float>("d_motions", rows.images * 6)) {}
+        motions(a.optional<float>("d_motions", rows.images * 6)),
+        Ks(a.optional<float>("d_Ks", rows.images * 9)) {}
 
   SW_INLINE void add(const Picks& gaussians, const Shape<Float>::Gradient& d) const {
     gaussians.add(quats, d.quat);
@@ -115,14 +119,22 @@ struct SceneGradients {
   SW_INLINE OfCamera add(const Picks& gaussians, const ViewGradient<Float>& d) const {
     add(gaussians, d.shape);
     gaussians.add(means, d.mean);
-    return {d.pose};
+    return {d.pose, d.intrinsics};
   }
 
   // Calls visit(group, image) for the wanted rows. It adds to the Gaussians' gradients, and
-  // returns an OfCamera.
+  // returns an OfCamera. If it is inline, the intrinsics cost nothing unless they are asked for.
   template <class Wanted, class Visit>
   void backward(const Rows& rows, Wanted&& wanted, Visit&& visit) const {
-    CameraSums<18> d_cameras(rows, viewmats || motions);
+    Ks ? sum<22>(rows, wanted, visit) : sum<18>(rows, wanted, visit);
+  }
+
+ private:
+  // Of each camera's rotation (9), translation (3), motion (6) and intrinsics (4), the first K.
+  template <int K, class Wanted, class Visit>
+  void sum(const Rows& rows, Wanted& wanted, Visit& visit) const {
+    const bool of_cameras = viewmats || motions || Ks;
+    CameraSums<K> d_cameras(rows, of_cameras);
     rows.for_each_span([&](const Span& span) {
       rows.clear(span, means, 3);
       rows.clear(span, quats, 4);
@@ -130,12 +142,12 @@ struct SceneGradients {
       rows.clear(span, covars, 6);
       for (int64_t camera = 0; camera < rows.cameras; ++camera) {
         int64_t image = span.batch * rows.cameras + camera;
-        auto sums = Vec<Float, 18>::zero();
+        auto sums = Vec<Float, K>::zero();
         rows.for_each_group(span, image, wanted, [&](const Group& group) {
           OfCamera d = visit(group, image);
-          if (!viewmats && !motions) return;
-          auto all = join(join(d.pose.rotation, d.pose.translation), d.motion);
-          sums = sums + zero_unless(group.rows.used(), all);
+          if (!of_cameras) return;
+          auto all = join(join(d.pose.rotation, d.pose.translation), join(d.motion, d.intrinsics));
+          sums = sums + zero_unless(group.rows.used(), part<0, K>(all));
         });
         d_cameras.keep(span, camera, sums.at);
       }
@@ -147,6 +159,11 @@ struct SceneGradients {
     }
     for (int64_t i = 0; motions && i < rows.images * 6; ++i) {
       motions[i] = d_cameras.total(i / 6, 12 + i % 6);
+    }
+    for (int64_t image = 0; Ks && image < rows.images; ++image) {
+      float* d_K = Ks + 9 * image;
+      std::fill_n(d_K, 9, 0.0f);
+      for (int i = 0; i < 4; ++i) d_K[kIntrinsicsInK[i]] = d_cameras.total(image, 18 + i);
     }
   }
 };

@@ -19,7 +19,7 @@ struct LocalizeBackward : Scene {
   const float* d_frames;
 
   SW_INLINE void run() const {
-    backward([&](const Row& r) -> RowGradient {
+    backward<false>([&](const Row& r) -> RowGradient {
       const Floats<12> d_frame = load<12>(d_frames, r.index);
       if (!any_nonzero(d_frame)) return {};
       return {LocalView<float>(mean(r), shape(r), pose(r)).backward(d_frame)};

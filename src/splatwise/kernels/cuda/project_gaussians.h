@@ -50,7 +50,7 @@ struct Linearizing : Scene, Lenses<kPinhole> {
       d_to_screen = d_screen_axes * transpose(form.axes);
     }
     auto d_ewa = result.ewa.backward(lens, d_pixel, d_depth, d_to_screen);
-    d.view.mean = d_ewa.mean, d.view.pose = d_ewa.pose;
+    d.view.mean = d_ewa.mean, d.view.pose = d_ewa.pose, d.view.intrinsics = d_ewa.intrinsics;
     return d;
   }
 };
@@ -77,7 +77,7 @@ struct Sampling : Scene, Lenses<false> {
                                   const Covariance& d_covariance) const {
     auto d = result.backward(pose(r).rotation, shutter(r), lens, sigma(), d_pixel, d_depth,
                              d_covariance);
-    return {{d.mean, shape(r).backward(d.axes), d.pose, {}}, {}, join(d.spin, d.drift)};
+    return {{d.mean, shape(r).backward(d.axes), d.pose, d.intrinsics}, {}, join(d.spin, d.drift)};
   }
 };
 
@@ -108,14 +108,14 @@ struct Project : Method, Placement {
   }
 };
 
-template <class Method>
+template <class Method, bool kIntrinsics>
 struct ProjectBackward : Method {
   float eps2d;
   const int* radii;
   const float *d_means2d, *d_depths, *d_conics, *d_compensations;
 
   SW_INLINE void run() const {
-    this->backward([&](const Row& r) -> RowGradient {
+    this->template backward<kIntrinsics>([&](const Row& r) -> RowGradient {
       if (radii[2 * r.index] <= 0) return {};
       const Floats<2> d_pixel = load<2>(d_means2d, r.index);
       const Floats<3> d_conic = load<3>(d_conics, r.index);

@@ -28,12 +28,13 @@ struct ProjectSurfels : Surfels, Placement {
   }
 };
 
+template <bool kIntrinsics>
 struct ProjectSurfelsBackward : Surfels {
   const int* radii;
   const float *d_means2d, *d_depths, *d_ray_transforms, *d_normals;
 
   SW_INLINE void run() const {
-    backward([&](const Row& r) -> RowGradient {
+    backward<kIntrinsics>([&](const Row& r) -> RowGradient {
       if (radii[2 * r.index] <= 0) return {};
       return {view(r).backward(load<2>(d_means2d, r.index), load(d_depths, r.index),
                                part<0, 3, 3>(load<9>(d_ray_transforms, r.index)),

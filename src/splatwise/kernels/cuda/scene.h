@@ -78,14 +78,17 @@ struct Scene : RowKernel {
     return {load<4>(quats, r.gaussian), load<3>(scales, r.gaussian)};
   }
 
-  // Sums visit(row), a RowGradient. A camera's share is its rotation, translation and motion.
-  template <class Visit>
+  // Sums visit(row), a RowGradient. A camera's share is its rotation, translation and motion,
+  // and then if they are asked for its intrinsics.
+  template <bool kIntrinsics, class Visit>
   SW_INLINE void backward(Visit&& visit) const {
     auto sum = Floats<16>::zero();
-    own_gaussians_rows<18>([&](const Row& r) {
+    constexpr int kShare = kIntrinsics ? 22 : 18;
+    own_gaussians_rows<kShare>([&](const Row& r) {
       const RowGradient d = visit(r);
       sum = sum + join(join(d.view.mean, d.view.shape.quat), join(d.view.shape.scales, d.covar));
-      return join(join(d.view.pose.rotation, d.view.pose.translation), d.motion);
+      const Floats<12> d_pose = join(d.view.pose.rotation, d.view.pose.translation);
+      return part<0, kShare>(join(d_pose, join(d.motion, d.view.intrinsics)));
     });
     if (!has_gaussian()) return;
     store(d_means, own_gaussian(), part<0, 3>(sum));

@@ -12,6 +12,7 @@
 #define SW_UNROLL _Pragma("unroll")
 #else
 #define SW_INLINE inline __attribute__((always_inline))
+#define SW_INLINE_LAMBDA __attribute__((always_inline))
 #define SW_OUTLINE __attribute__((noinline))
 #define SW_UNROLL _Pragma("GCC unroll 32")
 #endif

@@ -25,6 +25,11 @@ struct Shutter {
     Vec<T, 3> turned, translation, spin, drift;
   };
 
+  struct PixelGradient {
+    Vec<T, 3> point;  // of place()
+    Vec<T, 2> image;  // of the lens's image of that point
+  };
+
   SW_INLINE Vec<T, 3> place(const Vec<T, 3>& turned, const T& time) const {
     if (!rolls) return turned + translation;
     return rotate(time * spin, turned) + translation + time * drift;
@@ -49,9 +54,9 @@ struct Shutter {
     return {rotate(-time * spin, d), d, time * d_angle, time * d};
   }
 
-  // From the gradient of a point's pixel to that of place(), allowing for the shift in its time.
-  SW_OUTLINE Vec<T, 3> pixel_backward(const Lens& lens, const Vec<T, 3>& turned, const T& time,
-                                      Vec<T, 2> d_pixel) const {
+  // Takes the gradient of a point's pixel back, allowing for the shift in its time.
+  SW_OUTLINE PixelGradient pixel_backward(const Lens& lens, const Vec<T, 3>& turned, const T& time,
+                                          Vec<T, 2> d_pixel) const {
     Vec<T, 3> point = place(turned, time);
     Mat<T, 2, 3> slopes = jacobian(lens.project(variables(point)));
     if (rolls) {
@@ -60,7 +65,7 @@ struct Shutter {
       MaskOf<T> free = (time > -kShutterOverrun) & (time < 1 + kShutterOverrun);
       d_pixel = d_pixel + select(free, d_time, T(0.0f)) * time_per_pixel;
     }
-    return transpose(slopes) * d_pixel;
+    return {transpose(slopes) * d_pixel, d_pixel};
   }
 };
 

@@ -30,6 +30,7 @@ struct Unscented {
     Mat3<T> axes;
     Pose<T> pose;
     Vec<T, 3> spin, drift;
+    Vec<T, 4> intrinsics;  // fx, fy, cx, cy
   };
 
   static SW_INLINE float outer_weight(const SigmaPoints& s) { return 0.5f / square(s.spread); }
@@ -81,10 +82,12 @@ struct Unscented {
 
     auto total = shutter.backward(turned[0], 0.5f, {0.0f, 0.0f, d_depth});
     auto d_turned_axes = Mat3<T>::zero();
+    auto d_intrinsics = Vec<T, 4>::zero();
     for (int i = 0; i < kPoints; ++i) {
       Vec<T, 2> d_image = d_deviations[i] + (i ? weight : 1.0f - 6.0f * weight) * d_centre;
-      auto d = shutter.backward(turned[i], times[i],
-                                shutter.pixel_backward(lens, turned[i], times[i], d_image));
+      auto d_seen = shutter.pixel_backward(lens, turned[i], times[i], d_image);
+      auto d = shutter.backward(turned[i], times[i], d_seen.point);
+      d_intrinsics = d_intrinsics + lens.intrinsics_backward(pixel + deviations[i], d_seen.image);
       total = {total.turned + d.turned, total.translation + d.translation, total.spin + d.spin,
                total.drift + d.drift};
       for (int k = 0; i && k < 3; ++k) {
@@ -96,7 +99,8 @@ struct Unscented {
             transpose(rotation) * d_turned_axes,
             {total.turned * transpose(mean) + d_turned_axes * transpose(axes), total.translation},
             total.spin,
-            total.drift};
+            total.drift,
+            d_intrinsics};
   }
 };
 

@@ -56,9 +56,10 @@ fn project(@builtin(workgroup_id) id: vec3u, @builtin(local_invocation_index) la
 var<storage, read> d_projected: array<array<f32, 7>>;  // without the radii
 var<storage, read_write> d_gaussians: array<array<f32, 10>>;  // without the opacity
 var<storage, read_write> d_views: array<vec4f>;  // each workgroup's share of the three rows
+var<storage, read_write> d_intrinsics: array<vec4f>;  // optional: its share of fx, fy, cx and cy
 
-// Adds to the Gaussian's gradient, and returns the view's.
-fn pull_back(gaussian: i32, d: array<f32, 7>) -> mat3x4f {
+// Adds to the Gaussian's gradient, and returns the camera's.
+fn pull_back(gaussian: i32, d: array<f32, 7>) -> EwaGradient {
   let seen = see(gaussians[gaussian]);
   let to_screen = seen.ewa.to_screen;
   let d_covariance = screen_backward(seen.screen, vec3f(d[3], d[4], d[5]), d[6]);
@@ -78,16 +79,20 @@ fn pull_back(gaussian: i32, d: array<f32, 7>) -> mat3x4f {
 #unroll k 7
   d_gaussians[gaussian][3 + k] += d_form[k];
 #end
-  return d_ewa.view;
+  return d_ewa;
 }
 
 @compute @workgroup_size(LANES)
 fn project_backward(@builtin(workgroup_id) id: vec3u, @builtin(local_invocation_index) lane: u32) {
   let i = group_index(id) * LANES + lane;
-  var d_view = mat3x4f();
-  if i < params.count && ids[i] >= 0 { d_view = pull_back(ids[i], d_projected[i]); }
+  var d = EwaGradient();
+  if i < params.count && ids[i] >= 0 { d = pull_back(ids[i], d_projected[i]); }
 #unroll k 3
-  let sum = sum_over_lanes(lane, d_view[k]);
+  let sum = sum_over_lanes(lane, d.view[k]);
   if lane == 0 { d_views[3 * group_index(id) + k] = sum; }
 #end
+#if d_intrinsics
+  let total = sum_over_lanes(lane, d.intrinsics);
+  if lane == 0 { d_intrinsics[group_index(id)] = total; }
+#endif
 }
