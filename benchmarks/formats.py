@@ -18,8 +18,10 @@ import tyro
 import splatwise
 from benchmarks.timing import best_seconds
 from splatwise.core.splats import Splats
+from splatwise.evaluation.splits import hold_out
 from splatwise.formats.catalog import FormatName
-from splatwise.training.held_out import evaluate, hold_out
+from splatwise.training.appearance.matting import Matting
+from splatwise.training.held_out import evaluate
 
 FILES: dict[FormatName, str] = {
     "ply": "model.ply",
@@ -85,8 +87,7 @@ def scorer(capture: Path) -> Callable[[Splats], float]:
     radius = float((eyes - eyes.mean(dim=0)).norm(dim=1).max())
 
     def score(splats: Splats) -> float:
-        antialiased = splats.staging.antialiased
-        scores = evaluate(splats, hold_out(views)[1], scene_scale=radius, antialiased=antialiased)
+        scores = evaluate(splats, hold_out(views)[1], Matting(), scene_scale=radius)
         return float(scores["psnr"])
 
     return score

@@ -7,7 +7,6 @@ from collections.abc import Callable, Iterator
 from pathlib import Path
 from statistics import median
 from types import ModuleType
-from typing import cast
 from unittest.mock import patch
 
 import torch
@@ -18,9 +17,9 @@ import splatwise
 from benchmarks.scenes import LEARNED, Arguments, surfaces
 from benchmarks.stages import STAGES, profile
 from benchmarks.timing import Table, Timer, best_seconds, print_table
-from benchmarks.webgpu import compositors, fused_steps
-from splatwise.backends import backend_for, webgpu
-from splatwise.backends.cuda.backend import CudaBackend
+from benchmarks.webgpu import compositors, training_steps
+from splatwise.backends import webgpu
+from splatwise.backends.cuda import splitting
 from splatwise.backends.cuda.compositing import Reduction
 from splatwise.backends.families import FAMILIES
 
@@ -64,7 +63,7 @@ def cuda_tables(scene: Arguments) -> Iterator[Table]:
 
 def webgpu_tables(scene: Arguments, timer: Timer = best_seconds) -> Iterator[Table]:
     yield compositors(webgpu.open_device(), scene, timer)
-    yield fused_steps(scene, ("webgpu", "cpu"), timer)
+    yield training_steps(scene, ("webgpu", "cpu"), timer)
 
 
 BENCHMARKS: dict[str, Callable[[Arguments], Iterator[Table]]] = {
@@ -95,10 +94,8 @@ def variants(scene: Arguments, timer: Timer) -> Table:
     cases.append(("folding, fixed order", "cuda:ordered", Reduction.FOLDING, torch.float32))
     cases.append(("folding, bfloat16 SH", "cuda", Reduction.FOLDING, torch.bfloat16))
     for label, name, reduction, dtype in cases:
-        with splatwise.use_backend(name):
-            backend = cast(CudaBackend, backend_for(scene["means"]))
-            with patch.object(backend, "reduction", reduction):
-                stages = list(profile(scene | {"colors": scene["colors"].to(dtype)}, timer))
+        with splatwise.use_backend(name), patch.object(splitting, "REDUCTION", reduction):
+            stages = list(profile(scene | {"colors": scene["colors"].to(dtype)}, timer))
         yield [label, *(" + ".join(f"{1e3 * s:.2f}" for s in times) for times in stages)]
 
 

@@ -30,8 +30,9 @@ from benchmarks.timing import Table, print_table
 from splatwise.captures.colmap import ColmapCamera, ColmapImage, Model, write_model
 from splatwise.core.morton import morton_order
 from splatwise.formats import write_ply
+from splatwise.training.appearance.matting import Matting
+from splatwise.training.densify.budget import BudgetDensifier
 from splatwise.training.held_out import evaluate
-from splatwise.training.recipes.budget import BudgetRecipe
 from splatwise.training.run.folder import train_to_folder
 from splatwise.training.trainer import StepReport
 
@@ -114,10 +115,10 @@ def measure(case: Case) -> Figures:
 def _train(folder: Path, case: Case) -> Figures:
     stage = Stages()
 
-    def after_step(recipe: BudgetRecipe, step: int, model: Any) -> None:
+    def after_step(densifier: BudgetDensifier, model: Any, step: int) -> None:
         if step + 1 == _ROUND:
-            with stage("Round of growth and pruning"):
-                grow(recipe, step, model)
+            with stage("Round of densification"):
+                densify(densifier, model, step)
 
     config = _config(folder, case, steps=_STEPS, photo_cache_mb=_CACHE_MB)
     with stage("Start"):
@@ -127,8 +128,8 @@ def _train(folder: Path, case: Case) -> Figures:
         for index, view in enumerate(capture.views):
             trainer._photos.take((index, (view.camera.width, view.camera.height)))
 
-    grow = BudgetRecipe.after_step
-    with patch.object(BudgetRecipe, "after_step", after_step):
+    densify = BudgetDensifier.after_step
+    with patch.object(BudgetDensifier, "after_step", after_step):
         for step in range(_STEPS):
             with stage("Step") if step >= _FULL_SIZE else nullcontext():
                 trainer.step()
@@ -137,7 +138,7 @@ def _train(folder: Path, case: Case) -> Figures:
     with stage("Save the model"):
         write_ply(folder / "splats.ply", trainer.splats())
     with stage("Score a photo"):
-        evaluate(trainer.splats(), capture.views[:1], scene_scale=1, antialiased=False)
+        evaluate(trainer.splats(), capture.views[:1], Matting(), scene_scale=1)
     return stage.figures()
 
 

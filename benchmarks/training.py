@@ -14,7 +14,7 @@ import tyro
 import splatwise
 from splatwise.backends.cpu.launch import Kernels
 from splatwise.captures.demo import write_demo_capture
-from splatwise.training.recipes.budget import BudgetRecipe
+from splatwise.training.densify.budget import BudgetDensifier
 
 # By how the kernel's name ends.
 PARTS = {
@@ -23,9 +23,9 @@ PARTS = {
     "blend": "Sort and composite",
     "l1_ssim_loss": "L1 + SSIM with its gradient",
     "blend_backward": "Composite backward",
-    "backward_and_step": "Projection and SH backward, tallies, Adam",
+    "preprocess_backward": "Projection and SH backward, statistics, Adam",
 }
-GROWTH, REST = "Growth and pruning", "Python, and waiting for photos"
+DENSIFY, REST = "Densification", "Python, and waiting for photos"
 
 
 def main(capture: Path | None = None, steps: int | None = None) -> None:
@@ -48,7 +48,7 @@ def main(capture: Path | None = None, steps: int | None = None) -> None:
         f"{done} steps, {trainer.num_gaussians:,} Gaussians, {total / 1e9:.1f} s, {psnr:.2f} dB\n"
     )
     print("| Part | ms a step | Share |\n|---|---|---|")
-    for part in [*PARTS.values(), GROWTH, REST]:
+    for part in [*PARTS.values(), DENSIFY, REST]:
         print(f"| {part} | {spent[part] / done / 1e6:.1f} | {spent[part] / total:.0%} |")
 
 
@@ -71,7 +71,7 @@ def profile(run: Callable[[], object]) -> Counter[str]:
     with ExitStack() as patches:
         for owner, name, part in [
             (Kernels, "__call__", kernel_part),
-            (BudgetRecipe, "after_step", lambda *_: GROWTH),
+            (BudgetDensifier, "after_step", lambda *_: DENSIFY),
         ]:
             patches.enter_context(patch.object(owner, name, timed(getattr(owner, name), part)))
         start = time.perf_counter_ns()

@@ -3,7 +3,6 @@
 from collections.abc import Callable, Iterable, Iterator
 from functools import partial
 from pathlib import Path
-from typing import cast
 
 import numpy as np
 import torch
@@ -13,17 +12,14 @@ import splatwise
 from benchmarks.scenes import SCENES, Arguments
 from benchmarks.timing import Table, Timer, best_seconds, print_table
 from splatwise.backends import backend_for
-from splatwise.backends.interface import FusedBackend, RasterInputs, RasterSettings
+from splatwise.backends.interface import RasterInputs, RasterSettings
 from splatwise.backends.state import ROW, Update
-from splatwise.backends.stepping import Raw, ResidentBackend
 from splatwise.backends.webgpu import Buffer, Device, open_device
 from splatwise.backends.webgpu.binning import DepthRange, SplatChunk, Window, slabs
 from splatwise.backends.webgpu.compositing import pack
 from splatwise.backends.webgpu.frame import SHAPE_WORDS, Frame
 from splatwise.captures import Camera
-from splatwise.training.model import Model
-from splatwise.training.step.fused import fused_step
-from splatwise.training.step.inputs import StepInputs, Target
+from splatwise.training.step import StepInputs, train_step
 
 
 class TreeFrame(Frame):
@@ -47,7 +43,7 @@ def main(
         print(f"\n## {name} at {scene['width']}x{scene['height']}, on {device.adapter}")
         timer = partial(best_seconds, least_runs=runs)
         print_table(compositors(device, scene, timer))
-        print_table(fused_steps(scene, (f"webgpu:{device.adapter.index}", "cpu"), timer))
+        print_table(training_steps(scene, (f"webgpu:{device.adapter.index}", "cpu"), timer))
 
 
 def cropped(scene: Arguments, factor: int) -> Arguments:
@@ -108,25 +104,24 @@ def compositors(device: Device, scene: Arguments, timer: Timer) -> Table:
         ]
 
 
-def fused_steps(scene: Arguments, backends: Iterable[str], timer: Timer) -> Table:
+def training_steps(scene: Arguments, backends: Iterable[str], timer: Timer) -> Table:
     """A whole step of training. Its rates are zero, so that every run draws the same scene."""
-    yield ["Back end", "fused step"]
+    yield ["Back end", "training step"]
     geometry = scene["means"], scene["quats"], scene["scales"].log(), scene["opacities"].logit()
     splats = splatwise.Splats(*geometry, *scene["colors"].tensor_split([1], 1))
     camera = Camera(scene["viewmats"][0], scene["Ks"][0], scene["width"], scene["height"])
     photo = torch.full((camera.height, camera.width, 3), 128, dtype=torch.uint8)
     update = Update(1, torch.zeros(ROW), 1e-30)  # at zero itself, the harmonics would rest
+    losses = [splatwise.PhotometricLoss()]
     for name in backends:
         with splatwise.use_backend(name):
-            backend = cast(FusedBackend, backend_for(splats.means))
-        target = Target(camera, photo / 255)
-        if isinstance(backend, ResidentBackend):
-            if not backend.fits(len(splats), camera.width * camera.height):
-                yield [backend.name, "past the adapter's limits"]
-                continue
-            target = Target(camera, photo, raw=Raw(masked=False, gains=None))
-        inputs = StepInputs((target,), update, splats.sh_degree, 0.2, False, True, 1.0)
-        seconds = timer(partial(fused_step, backend, Model.of(splats), inputs))
+            backend = backend_for(splats.means)
+        if not backend.fits(len(splats), camera.width * camera.height, 3):
+            yield [backend.name, "past the adapter's limits"]
+            continue
+        samples = [splatwise.Sample(camera, photo, splats.means.device)]
+        inputs = StepInputs(samples, losses, update, splats.sh_degree, 1.0, absgrad=True)
+        seconds = timer(partial(train_step, backend, splatwise.GaussianModel(splats), inputs))
         yield [backend.name, f"{1e3 * seconds:.1f}"]
 
 

@@ -38,17 +38,5 @@ def camera_at(azimuth: float, elevation: float, size: int) -> Camera:
 
 
 def photograph(splats: Splats, camera: Camera) -> Tensor:
-    """The image [H, W, 3]. A `Splats` holds logarithms and logits; the renderer takes values."""
-    images, _, _ = splatwise.rasterization(
-        splats.means,
-        splats.quats,
-        splats.log_scales.exp(),
-        splats.opacity_logits.sigmoid(),
-        torch.cat([splats.sh0, splats.shN], 1),
-        camera.viewmat[None],
-        camera.K[None],
-        camera.width,
-        camera.height,
-        sh_degree=splats.sh_degree,
-    )
-    return images[0]
+    """The image [H, W, 3]."""
+    return splatwise.render(splats, camera, planes=["color"]).color

@@ -30,8 +30,8 @@ def _on_webgpu(**lowered):
 WEBGPU = [_on_webgpu(), _on_webgpu(subgroups=False, words=1 << 15, groups=7)]
 
 # Much of the suite compares bits, which on hardware needs the fixed order. The emulator repeats.
-KERNELS = [*CPU, *_on_hardware("cuda:ordered"), pytest.param(EMULATED, marks=pytest.mark.slow)]
-KERNELS += WEBGPU
+ON_TENSORS = [*CPU, *_on_hardware("cuda:ordered"), pytest.param(EMULATED, marks=pytest.mark.slow)]
+KERNELS = ON_TENSORS + WEBGPU
 
 
 def _open_webgpu():
@@ -41,31 +41,36 @@ def _open_webgpu():
 
 
 @contextmanager
-def _as_webgpu(chosen):
+def _as_webgpu(chosen, strictly):
     """What it lacks goes to the CPU. tests/backends/webgpu holds it to the warnings."""
     with _open_webgpu().restricted(**dict(chosen.lowered)), warnings.catch_warnings():
-        warnings.filterwarnings("ignore", "the webgpu back end lacks")
+        if not strictly:
+            warnings.filterwarnings("ignore", "the webgpu back end lacks")
         yield
 
 
-def _setting(chosen):
+@contextmanager
+def on(chosen, strictly=False):
+    """Use this back end. If `strictly`, it is an error for it to hand any work to another."""
+    setting = emulating() if chosen.emulated else nullcontext()
     if chosen.name.startswith("webgpu"):
-        return _as_webgpu(chosen)
-    return emulating() if chosen.emulated else nullcontext()
+        setting = _as_webgpu(chosen, strictly)
+    with setting, splatwise.use_backend(chosen.name):
+        yield
 
 
 def _expanded_over(backends):
     @pytest.fixture(params=backends, ids=str)
     def fixture(request):
-        chosen = request.param
-        with _setting(chosen), splatwise.use_backend(chosen.name):
-            yield chosen
+        with on(request.param):
+            yield request.param
 
     return fixture
 
 
 backend = _expanded_over([REFERENCE, *KERNELS])
 kernels = _expanded_over(KERNELS)
+tensor_kernels = _expanded_over(ON_TENSORS)
 cpu = _expanded_over(CPU)
 cuda = _expanded_over([*_on_hardware("cuda"), EMULATED])
 

@@ -5,10 +5,11 @@ import sys
 import pytest
 
 import splatwise
-from benchmarks import gpu, scale, scenes, stages
+from benchmarks import gpu, scale, scenes, stages, step
 from splatwise.core.memory import BYTES_PER_GAUSSIAN
 from tests.emulator import emulating
 from tests.scenes import cloud
+from tests.training.captures import save_tiny_capture
 
 
 def test_the_profile_runs_every_stage_forward_and_backward():
@@ -16,6 +17,14 @@ def test_the_profile_runs_every_stage_forward_and_backward():
     cull, *others, whole = stages.profile(cloud(sh_degree=3), lambda job: runs.append(job()) or 1.0)
     assert (cull, others, whole) == ([1.0], [[1.0, 1.0]] * 4, [1.0])
     assert len(runs) == 10
+
+
+def test_every_mode_of_the_step_is_raced(tmp_path):
+    capture = splatwise.load_capture(save_tiny_capture(tmp_path))
+    runs = step.runs_of(capture, splatwise.TrainConfig(steps=40, max_gaussians=300), tmp_path)
+    _, *rows = step.race(runs)
+    assert [row[0] for row in rows] == [*runs]
+    assert {run.steps_done for run in runs.values()} == {40}
 
 
 @pytest.mark.slow

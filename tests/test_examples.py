@@ -62,6 +62,27 @@ def test_a_pose_is_found(run):
     assert all(then > 20 * now for then, now in zip(before, after, strict=True))
 
 
+@pytest.mark.parametrize("name", ["custom_loss", "custom_densifier", "feature_training"])
+def test_a_part_of_ones_own_trains_and_resumes_to_the_same_bits(run, tmp_path, name):
+    script, capture = EXAMPLES / f"{name}.py", save_tiny_capture(tmp_path / "capture")
+    assert len(script.read_text("utf-8").splitlines()) < 60
+    broken = runpy.run_path(str(script))["make_trainer"](capture, 100)
+    before, seeds = broken.evaluate()["psnr"], broken.num_gaussians
+    for _ in range(40):
+        broken.step()
+    broken.save(tmp_path / "resumed.checkpoint")
+
+    for output in ("whole", "resumed"):
+        ((gaussians, after),) = run(
+            script.name, f"--capture capture --steps 100 --output {output}.ply"
+        )
+        assert gaussians > seeds
+        assert after > before + 2
+    assert (tmp_path / "resumed.ply").read_bytes() == (tmp_path / "whole.ply").read_bytes()
+    trained = splatwise.load(tmp_path / "whole.ply").attributes
+    assert [x.any().item() for x in trained.values()] == [True] * (name == "feature_training")
+
+
 @pytest.mark.parametrize("script", sorted(EXAMPLES.glob("*.py")), ids=lambda path: path.name)
 def test_only_the_public_surface_is_used(script):
     used = set()

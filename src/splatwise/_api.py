@@ -43,22 +43,35 @@ from splatwise.rendering import rasterization, rasterization_2dgs
 from splatwise.rendering.planes import Render
 from splatwise.rendering.render import render
 from splatwise.strategy import DefaultStrategy, MCMCStrategy, Strategy
+from splatwise.training.appearance.base import ImageModule
 from splatwise.training.config import LearningRates, TrainConfig
+from splatwise.training.densify.base import Densifier
+from splatwise.training.losses.base import Loss, PhotometricLoss
+from splatwise.training.model import GaussianModel
+from splatwise.training.sample import Sample
+from splatwise.training.schedules import Schedule
 from splatwise.training.trainer import StepReport, Trainer
 
 __all__ = [
     "Camera",
     "Capture",
     "DefaultStrategy",
+    "Densifier",
     "FThetaCameraDistortionParameters",
     "FThetaPolynomialType",
     "FallbackWarning",
+    "GaussianModel",
+    "ImageModule",
     "InputError",
     "LearningRates",
+    "Loss",
     "MCMCStrategy",
+    "PhotometricLoss",
     "PngCompression",
     "Render",
     "RollingShutterType",
+    "Sample",
+    "Schedule",
     "SelectiveAdam",
     "Splats",
     "Staging",

@@ -9,7 +9,7 @@ import torch
 import splatwise
 from splatwise.backends.interface import TileGrid
 from splatwise.ops.intersections import list_pairs
-from splatwise.training.step.fused import fused_step
+from splatwise.training.step import train_step
 from tests.harness import EXACT, assert_close, assert_identical, draw, weighted_sum, without
 from tests.modes import FAMILIES, in_mode
 from tests.scenes import Dice, cloud
@@ -162,10 +162,10 @@ def test_the_most_channels(cpu):
 
 
 @pytest.mark.parametrize("column", [3, 9], ids=["opacity", "scale"])
-def test_the_fused_step_skips_a_gaussian_that_holds_nan(kernels, column):
+def test_the_train_step_skips_a_gaussian_that_holds_nan(kernels, column):
     def step(backend, model, inputs):
         model.state.values[::2, column] = nan
-        return fused_step(backend, model, inputs)
+        return train_step(backend, model, inputs)
 
     got = run(step)
     assert got["losses"].isfinite().all()

@@ -7,7 +7,7 @@ import pytest
 from torch.utils.data import DataLoader
 
 import splatwise
-from splatwise.training.step.fused import fused_step
+from splatwise.training.step import train_step
 from tests.harness import Backend, assert_identical
 from tests.scenes import cloud
 from tests.training.steps import run
@@ -26,9 +26,9 @@ def test_python_threads_can_render_at_once(kernels, set_threads):
 
 def test_python_threads_can_train_at_once():
     with ThreadPoolExecutor(3) as pool:
-        results = list(pool.map(lambda degree: run(fused_step, degree), range(3)))
+        results = list(pool.map(lambda degree: run(train_step, degree), range(3)))
     for degree, got in enumerate(results):
-        assert_identical(got, run(fused_step, degree))
+        assert_identical(got, run(train_step, degree))
 
 
 def draw(scene):

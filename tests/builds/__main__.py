@@ -13,7 +13,7 @@ SUITE = [
     "tests/backends/test_bounds.py",
     "tests/ops",
     "tests/rendering",
-    "tests/training/test_fused_step.py",
+    "tests/training/test_step.py",
 ]
 
 
@@ -27,7 +27,11 @@ class OnlyTheCpu:
 
     def _backends(self, item):
         given = item.callspec.params if hasattr(item, "callspec") else {}
-        return [given[name] for name in ("backend", "kernels", "cpu") if name in given]
+        return [
+            given[name]
+            for name in ("backend", "kernels", "tensor_kernels", "cpu", "chosen")
+            if name in given
+        ]
 
 
 def main():

@@ -5,12 +5,12 @@ import pytest
 import torch
 from PIL import Image
 
+from splatwise import render
 from splatwise.captures import Camera, load_capture
 from splatwise.captures.colmap import ColmapCamera
 from splatwise.core.camera import FISHEYE_REACH
 from splatwise.core.errors import InputError
 from splatwise.core.splats import splats_from_points
-from splatwise.training.step.drawing import draw
 from tests.captures.builders import save_capture, small_model
 from tests.support import require
 
@@ -135,7 +135,7 @@ def test_a_camera_projects_its_rays_back_and_as_the_renderer_does(fisheye):
     torch.testing.assert_close(landed[:1], pixel)
     assert seen.tolist() == [True, False]
     dot = splats_from_points(point, torch.ones(1, 3), opacity=0.9)
-    image, _ = draw(dot, camera, scene_scale=1, antialiased=False)
+    image = render(dot, camera, planes=["color"]).color
     assert divmod(int(image[..., 0].argmax()), 64) == (10, 55)
 
 

@@ -19,7 +19,7 @@ from splatwise.formats.ply import read_ply
 from splatwise.training.config import LearningRates
 from splatwise.training.settings import read_toml
 from splatwise.training.state import TrainState
-from splatwise.training.step.inputs import StepResult
+from splatwise.training.step import StepResult
 from splatwise.training.trainer import Trainer
 from splatwise.version import SPLATWISE_VERSION
 from tests.cli.running import contents, during_step, log_of, splatwise
@@ -132,7 +132,7 @@ def test_the_log_counts_gradients_that_are_not_finite(capture, tmp_path, monkeyp
 def test_refined_poses_and_exposures_are_written_by_photo(capture, tmp_path, capsys):
     flags = ["--steps", 2, "--refine-poses", "--exposure", "--backend", "reference"]
     assert splatwise("train", capture, "-o", tmp_path, *flags) == 0
-    assert "(reference)" in capsys.readouterr().err
+    assert "on reference." in capsys.readouterr().err
     given = {view.name: view.camera.viewmat.inverse() for view in load_capture(capture).views}
     poses = json.loads((tmp_path / "poses.json").read_text())
     assert (

@@ -4,11 +4,11 @@ import json
 
 import numpy as np
 import pytest
-import torch
 from PIL import ExifTags, Image
 
 from splatwise.training.image_fit import ImageFit
 from tests.cli.running import contents, splatwise
+from tests.scenes import Dice
 from tests.support import require
 
 
@@ -39,7 +39,7 @@ def test_the_result_its_score_and_a_film_are_written_once(picture, tmp_path):
 
 
 def test_every_parameter_is_free():
-    fit = ImageFit(torch.rand(12, 16, 3, generator=torch.Generator().manual_seed(0)), 30, 5, 0)
+    fit = ImageFit(Dice(0).uniform(0, 256, 12, 16, 3).byte(), 30, 5, 0)
     before = fit.model.splats()
     for step in range(5):
         fit.step(step)

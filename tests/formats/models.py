@@ -8,11 +8,11 @@ import torch
 from scipy.spatial import KDTree
 from torch.testing import assert_close
 
+import splatwise
 from splatwise.captures import Camera
 from splatwise.core.geometry import quat_to_rotmat
 from splatwise.core.splats import Splats, Staging, Viewpoint
 from splatwise.formats import save
-from splatwise.training.step.drawing import draw
 
 SURVEY = (512_345.678, 5_400_000.123456789, -3.0)
 STAGING = Staging((0.0, 0.6, 0.8), Viewpoint((1.0, 2.0, 3.0), (0.125, 0.0, 0.0), 0.8), True)
@@ -101,7 +101,8 @@ def front_view():
 def picture(splats, viewmat=None, scale=1.0):
     K = torch.tensor([[70.0, 0, 24], [0, 70, 20], [0, 0, 1]])
     camera = Camera(front_view() if viewmat is None else viewmat.float(), K, 48, 40)
-    return draw(splats, camera, scene_scale=scale, antialiased=False)[0].detach()
+    plain = replace(splats, staging=splatwise.Staging())
+    return splatwise.render(plain, camera, planes=["color"], scene_scale=scale).color.detach()
 
 
 def assert_same(got, want):

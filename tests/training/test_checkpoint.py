@@ -53,7 +53,7 @@ def test_a_run_resumed_again_and_again_gives_the_bits_of_an_unbroken_one(
 def test_the_saved_plan_holds_on_a_machine_with_other_memory(capture, tmp_path, monkeypatch):
     first = Trainer(capture, CONFIG)
     first.save(tmp_path / "start.npz")
-    monkeypatch.setattr("splatwise.training.plan.total_memory", lambda: 360_000)
+    monkeypatch.setattr("splatwise.training.recipes.total_memory", lambda: 360_000)
     assert Trainer(capture, CONFIG).plan != first.plan
     assert Trainer(capture, resume=tmp_path / "start.npz").plan == first.plan
 

@@ -2,19 +2,19 @@
 
 from dataclasses import replace
 from pathlib import Path
+from unittest.mock import patch
 
 import pytest
 import torch
 
-from splatwise.training.config import TrainConfig
+from splatwise import render
+from splatwise.training.appearance.matting import Matting
 from splatwise.training.held_out import evaluate
-from splatwise.training.step.drawing import draw
 from tests.harness import assert_identical
 from tests.scenes import Dice
-from tests.training.lessons import Course, cut_out, tiny_capture
+from tests.training.courses import Course, cut_out, tiny_capture
 
 RUN = {"steps": 300, "max_gaussians": 700, "sh_degree": 0}
-MASKS = Path("masks")  # the learner is handed their pixels, and never opens this
 
 
 @pytest.fixture(scope="module")
@@ -101,7 +101,7 @@ def tint(course):
     """How much more magenta the renders are than the scene, where the square was."""
     splats, excess = course.train_state.splats(), 0
     for view in course.views:
-        image, _ = draw(splats, view.camera, scene_scale=1.0, antialiased=False)
+        image = render(splats, view.camera, planes=["color"]).color
         red, green, blue = (image - view.photo() / 255)[18:30, 6:18].mean((0, 1))
         excess += (red + blue) / 2 - green
     return abs(excess) / len(course.views)
@@ -110,7 +110,7 @@ def tint(course):
 def test_masks_remove_a_painted_in_distractor(capture, clean):
     plain = Course(capture, painted((255, 0, 255), masked=False), **RUN).run()
     magenta, green = (
-        Course(capture, painted(color, masked=True), masks=MASKS, **RUN).run()
+        Course(capture, painted(color, masked=True), masked=True, **RUN).run()
         for color in [(255, 0, 255), (0, 255, 0)]
     )
     assert_identical(magenta.arrays(), green.arrays())
@@ -122,18 +122,15 @@ def test_masks_remove_a_painted_in_distractor(capture, clean):
     "settings",
     [
         {"background": "random", "exposure": True},
-        {"background": (1.0, 0.0, 1.0), "masks": MASKS, "mask_mode": "transparent"},
+        {"background": (1.0, 0.0, 1.0), "masked": True, "mask_mode": "transparent"},
     ],
     ids=["random", "chosen"],
 )
 def test_transparent_pixels_stay_empty_and_the_rest_turns_solid(capture, settings):
     course, view = Course(capture, cut_out, **settings, **RUN).run(), capture.views[0]
     splats, scale = course.train_state.splats(), course.plan.scene_scale
-    black, white = (
-        draw(splats, view.camera, scene_scale=scale, antialiased=False, background=behind)[0]
-        for behind in (None, torch.ones(3))
-    )
-    through, solid = (white - black)[..., 0], view.photo().any(-1).bool()
+    through = 1 - render(splats, view.camera, planes=["alpha"], scene_scale=scale).alpha
+    solid = view.photo().any(-1).bool()
     assert through[~solid].mean() > 0.9
     assert through[solid].mean() < 0.1
 
@@ -142,14 +139,8 @@ def test_scores_follow_the_background_and_the_masks(capture, clean):
     splats, views = clean.train_state.splats(), capture.views[1:2]
 
     def score(alter, splats=splats, **settings):
-        return evaluate(
-            splats,
-            views,
-            scene_scale=1.0,
-            antialiased=False,
-            config=TrainConfig(**settings),
-            photo_of=lambda view: alter(1, view.photo()),
-        )["psnr"]
+        with patch.object(Matting, "decode", lambda _, view: alter(1, view.photo()).numpy()):
+            return evaluate(splats, views, Matting(**settings), scene_scale=1.0)["psnr"]
 
     assert score(cut_out, background="random") == score(lambda _, photo: photo)
     nothing = replace(splats, opacity_logits=splats.opacity_logits - 100)
@@ -158,4 +149,6 @@ def test_scores_follow_the_background_and_the_masks(capture, clean):
 
     grey = torch.full((36, 48, 4), 255, dtype=torch.uint8)
     grey[..., :3], grey[:20] = 51, torch.tensor([255, 0, 255, 0], dtype=torch.uint8)
-    assert score(lambda *_: grey, nothing, masks=MASKS) == pytest.approx(13.979, abs=1e-3)
+    assert score(lambda *_: grey, nothing, masks={views[0]: Path("unread")}) == pytest.approx(
+        13.979, abs=1e-3
+    )

@@ -1,5 +1,7 @@
 from dataclasses import replace
+from types import SimpleNamespace
 
+import numpy as np
 import pytest
 import torch
 
@@ -20,12 +22,23 @@ def folder(tmp_path_factory):
     return folder
 
 
-def test_the_loss_is_least_at_the_prior_and_blind_where_it_is_unknown():
-    loss = DepthLoss(torch.tensor([[0.5, 0.0, 0.0, 0.0]]), torch.tensor([[4.0, 4.0, 4.0, 0.0]]))
-    alpha = torch.tensor([[1.0, 0.0, 0.0, 1.0]])
-    assert loss(torch.tensor([[2.0, 0.0, 0.0, 9.0]]), alpha) == 0
-    assert loss(torch.tensor([[4.0, 0.0, 0.0, 9.0]]), alpha) == 0.25
-    assert loss(torch.tensor([[2.0, 0.0, 1.0, 9.0]]), torch.tensor([[1.0, 0, 0.5, 1]])) == 0.5
+def test_the_loss_is_least_at_the_prior_and_blind_where_it_is_unknown(folder):
+    view = splatwise.load_capture(folder).views[0].resized(4, 1)
+    priors = SimpleNamespace(
+        fits={view: SimpleNamespace(typical=2.0, error=0.025)},
+        inverse_depth=lambda *_: np.array([[0.5, 0, 0, np.nan]], np.float32),
+    )
+
+    def loss(depth, alpha, mask=(255,) * 4):
+        pixels = torch.tensor(mask, dtype=torch.uint8).view(1, 4, 1).expand(1, 4, 4)
+        sample = splatwise.Sample(view.camera, pixels, pixels.device, progress=0.5)
+        render = splatwise.Render({"depth": torch.tensor([depth]), "alpha": torch.tensor([alpha])})
+        return DepthLoss(priors, [view], 4.0)(render, sample)
+
+    assert loss([2.0, 0, 0, 9], [1.0, 0, 0, 1]) == 0
+    assert loss([4.0, 0, 0, 9], [1.0, 0, 0, 1]) == 0.25
+    assert loss([2.0, 0, 1, 9], [1, 0, 0.5, 1]) == 0.5
+    assert loss([4.0, 0, 1, 9], [1, 0, 0.5, 1], mask=(255, 255, 254, 255)) == 0.25
 
 
 @pytest.mark.parametrize("model", ["3dgs", "2dgs"])
@@ -36,7 +49,6 @@ def test_a_run_with_depth_resumes_to_the_same_bits(folder, tmp_path, model):
     first.step()
     first.save(tmp_path / "run.npz")
     whole = first.train()
-    assert "depth maps" in first.describe()
     assert same_bits(whole, splatwise.Trainer(capture, resume=tmp_path / "run.npz").train())
     assert not same_bits(whole, splatwise.Trainer(capture, replace(config, depth_weight=0)).train())
 

@@ -67,10 +67,10 @@ def test_a_cuda_run_repeats_under_any_schedule_unless_told_not_to(folder):
             return run.describe(), run.train()
 
     (said, first), (_, second) = model(1), model(0)
-    assert "The fused step (cuda:ordered)" in said
+    assert "on cuda:ordered (" in said
     assert same_bits(first, second)
     said, loose = model(0, deterministic=False)
-    assert "The fused step (cuda)" in said
+    assert "on cuda (" in said
     assert not same_bits(first, loose)
 
 

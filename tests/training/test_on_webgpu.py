@@ -5,10 +5,10 @@ from dataclasses import replace
 import pytest
 import torch
 
-from splatwise import FallbackWarning, load_capture, use_backend
+from splatwise import FallbackWarning, load_capture
 from splatwise.backends import cuda, webgpu
+from splatwise.backends.interface import Feature
 from splatwise.backends.webgpu import l1_ssim, training
-from splatwise.core import ranks
 from splatwise.training import state
 from splatwise.training.checkpoint import CHECKPOINT, read_header
 from splatwise.training.config import TrainConfig
@@ -17,7 +17,7 @@ from splatwise.training.trainer import Trainer
 from tests.cli.running import splatwise
 from tests.harness import assert_close
 from tests.training.captures import same_bits, save_tiny_capture
-from tests.training.lessons import Course
+from tests.training.courses import Course
 
 pytestmark = [pytest.mark.gpu, pytest.mark.usefixtures("device")]
 RUN = {"steps": 40, "max_gaussians": 200, "sh_degree": 0, "eval": True, "backend": "webgpu"}
@@ -44,25 +44,21 @@ def veiled(index, photo):
         (lambda index, photo: photo, {"exposure": True, "background": (0.9, 0.2, 0.5)}),
         (veiled, {}),
         (veiled, {"exposure": True, "background": "random"}),
-        (veiled, {"exposure": True, "background": "random", "masks": "masks"}),
+        (veiled, {"exposure": True, "background": "random", "masked": True}),
     ],
     ids=["exposure", "alpha", "alpha with exposure", "mask with exposure"],
 )
 @pytest.mark.parametrize("words", [None, 3 * 32 * 24], ids=["whole", "in parts"])
 def test_webgpu_reads_8_bit_photos_as_the_cpu_does(device, folder, alter, settings, words):
     def moments(backend):
-        with use_backend(backend):
-            course = Course(load_capture(folder), alter, steps=40, sh_degree=0, **settings)
-            assert "The fused step" in course.train_state.describe()
-            if settings.get("exposure"):
-                gains = dict(course.train_state.arrays())["exposure_values"]
-                gains += torch.linspace(-0.3, 0.3, gains.numel()).view_as(gains)
-            photos = [course.photo(*wanted) for wanted in course.train_state.wanted(0)]
-            loss = torch.tensor(course.train_state.step(0, photos).loss)
-        arrays = course.arrays()
-        return {k: x for k, x in arrays.items() if k.endswith(("moments", "statistics"))} | {
-            "loss": loss
-        }
+        settings_here = RUN | {"backend": backend, "eval": False} | settings
+        course = Course(load_capture(folder), alter, **settings_here)
+        if settings.get("exposure"):
+            gains = dict(course.train_state.arrays())["exposure_values"]
+            gains += torch.linspace(-0.3, 0.3, gains.numel()).view_as(gains)
+        loss = torch.tensor(course.train_state.step(0, course.photos(0)).loss)
+        kept = {k: x for k, x in course.arrays().items() if k.endswith(("moments", "statistics"))}
+        return kept | {"loss": loss}
 
     with device.restricted(words=words or device.limits.words):
         assert_close(moments("webgpu"), moments("cpu"))
@@ -95,7 +91,7 @@ def test_two_webgpu_runs_write_identical_files(folder, tmp_path, capsys):
     flags = "--steps", 20, "--max-gaussians", 200, "--sh-degree", 0, "--backend", "webgpu"
     for name in "ab":
         assert splatwise("train", folder, "-o", tmp_path / name, *flags) == 0
-    assert "The fused step (webgpu:0) on " in " ".join("".join(capsys.readouterr()).split())
+    assert "on webgpu:0 (" in " ".join("".join(capsys.readouterr()).split())
     assert (tmp_path / "a/splats.ply").read_bytes() == (tmp_path / "b/splats.ply").read_bytes()
 
 
@@ -131,14 +127,11 @@ def test_a_checkpoint_resumes_on_webgpu_and_on_the_cpu(folder, tmp_path, first, 
     assert whole.score(moved.train())["psnr"] == pytest.approx(whole.evaluate()["psnr"], abs=0.05)
 
 
-@pytest.mark.slow
-def test_a_model_that_outgrows_the_webgpu_limits_goes_on_in_parts(device, folder):
-    run = trainer(folder, max_gaussians=400)
+def test_a_run_that_would_outgrow_the_webgpu_limits_takes_the_cpu_from_the_start(device, folder):
     with device.restricted(words=3 * 32 * 24):
-        assert "The fused step" in run.describe()
-        before, after = run.evaluate()["psnr"], run.score(run.train())["psnr"]
-        assert "because of the device's limits" in run.describe()
-    assert after > before
+        assert "on webgpu:0" in trainer(folder, max_gaussians=200).describe()
+        with pytest.warns(FallbackWarning, match="400 Gaussians .* past the limits of webgpu:0"):
+            assert "on cpu:" in trainer(folder, max_gaussians=400).describe()
 
 
 def test_2dgs_on_webgpu_goes_to_the_cpu_with_one_warning(folder):
@@ -200,20 +193,19 @@ def chosen(folder, **settings):
 
 def test_a_software_webgpu_adapter_is_never_the_automatic_choice(machine, folder):
     machine(software=True)
-    assert "The fused step (cpu:" in chosen(folder)
+    assert "on cpu:" in chosen(folder)
 
 
 def test_the_automatic_choice_is_cuda_and_then_hardware_webgpu(machine, folder, monkeypatch):
     machine(software=False)
-    assert "The fused step (webgpu:0) on " in chosen(folder)
-    assert "(cpu:" in chosen(folder, model="2dgs")
-    assert "(cpu:" in chosen(folder, refine_poses=True)
+    assert "on webgpu:0 (" in chosen(folder)
+    assert "on cpu:" in chosen(folder, model="2dgs")
+    assert "on webgpu:0" in chosen(folder, refine_poses=True, batch_size=2)
 
-    views = load_capture(folder).views
     monkeypatch.setattr(cuda, "platform", cuda.platform._replace(obstacle=lambda: None))
-    assert backend_selection.choose_backend(TrainConfig(), views) == "cuda:ordered"
-    monkeypatch.setattr(ranks, "count", lambda: 2)
-    assert backend_selection.choose_backend(TrainConfig(), views) == "auto"
+    assert backend_selection.choose_backend(None) == "cuda:ordered"
+    shared = backend_selection.Workload([Feature.RANKS])
+    assert backend_selection.choose_backend(None, shared) == "auto"
 
 
 def _wrong_loss(monkeypatch, l1_ssim_loss=l1_ssim.l1_ssim_loss):
@@ -229,4 +221,4 @@ def test_a_webgpu_adapter_that_fails_its_check_is_passed_over(machine, folder, m
     machine(software=False)
     fault(monkeypatch)
     with pytest.warns(FallbackWarning, match="passing over the WebGPU adapter .* differs"):
-        assert "The fused step (cpu:" in chosen(folder)
+        assert "on cpu:" in chosen(folder)

@@ -8,9 +8,10 @@ import pytest
 import torch
 from PIL import Image
 
-from splatwise import TrainConfig, load_capture
+from splatwise import load_capture
 from splatwise.captures.colmap import ColmapCamera
-from splatwise.training.photo_cache import PhotoCache, decode
+from splatwise.training.appearance.matting import Matting
+from splatwise.training.photo_cache import PhotoCache
 from tests.captures.builders import save_capture, small_model
 
 PHOTOS = np.random.default_rng(0).integers(0, 256, (20, 24, 32, 3), np.uint8)
@@ -92,9 +93,9 @@ def test_alpha_and_masks_are_applied_once(tmp_path, alpha, settings, expected):
     mask = Image.new("L", (84, 60), 51)
     mask.putpixel((0, 0), 255)
     mask.save(tmp_path / "mask.png")
-    path = None if settings is None else tmp_path / "mask.png"
-    config = TrainConfig() if settings is None else TrainConfig(masks=tmp_path, **settings)
-    assert decode(view, path, config)[15, 20].tolist() == expected
+    masks = {} if settings is None else {view: tmp_path / "mask.png"}
+    matting = Matting(masks=masks, **settings or {})
+    assert matting.decode(view)[15, 20].tolist() == expected
 
 
 def test_a_mask_is_undistorted_like_its_photo(tmp_path):
@@ -102,6 +103,6 @@ def test_a_mask_is_undistorted_like_its_photo(tmp_path):
     view = load_capture(save_capture(tmp_path, small_model(camera=lens))).views[0]
     pattern = np.random.default_rng(0).integers(0, 2, (30, 42), np.uint8) * 255
     Image.fromarray(pattern).save(view.path)
-    pixels = decode(view, view.path, TrainConfig(masks=tmp_path))
+    pixels = Matting(masks={view: view.path}).decode(view)
     assert np.array_equal(pixels[..., 3], pixels[..., 0])
     assert not np.array_equal(pixels[..., 3], pattern)

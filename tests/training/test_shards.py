@@ -12,7 +12,7 @@ from splatwise.distributed import cli
 from tests.harness import assert_close, assert_identical
 from tests.scenes import Dice
 from tests.support import on_two_ranks
-from tests.training.lessons import Course, thinned, tiny_capture
+from tests.training.courses import Course, thinned, tiny_capture
 
 pytestmark = pytest.mark.slow
 
@@ -20,7 +20,8 @@ POINTS = 500
 RUNS = {
     "budget": {"steps": 400, "max_gaussians": 1001},
     "mcmc": {"steps": 150, "max_gaussians": 601, "strategy": "mcmc", "exposure": True},
-    "autograd": {"steps": 100, "max_gaussians": 801, "refine_poses": True, "background": "random"},
+    "poses": {"steps": 100, "max_gaussians": 801, "refine_poses": True, "batch_size": 2},
+    "2dgs": {"steps": 100, "max_gaussians": 801, "model": "2dgs", "background": "random"},
 }
 
 
@@ -34,7 +35,7 @@ def one_rank(local_rank, rank, size, folder):
     for name, settings in RUNS.items():
         whole, resumed = Course(capture, **settings), Course(capture, **settings)
         first, pause = whole.run(end=1).arrays(), settings["steps"] // 3
-        resumed.train_state.restore(whole.run(1, pause).arrays().get)
+        resumed.restore(whole.run(1, pause).arrays())
         seen[name] = {
             "first": first,
             "last": whole.run(pause).arrays(),
@@ -67,7 +68,8 @@ def test_two_ranks_train_as_well_as_one(capture, ranks, name):
     first, ids = alone.run(end=1).arrays(), torch.arange(len(alone.train_state))
     dealt = torch.cat([ids[::2], ids[1::2]])
     psnr = alone.run(1).psnr()
-    assert_close(got["first"], {"moments": first["moments"][dealt]}, 1e-3)
+    assert_close(got["first"], {x: first[x][dealt] for x in ("moments", "statistics")}, 1e-3)
+    assert_close(got["first"], {x: first[x] for x in first if x == "pose_moments"}, 1e-3)
     assert got["psnr"] == pytest.approx(psnr, abs=0.3)
 
 
@@ -83,7 +85,7 @@ def test_ranks_share_one_model_and_resume_exactly(ranks, name):
 
 def test_one_process_takes_up_the_state_of_two(capture, ranks):
     alone = Course(capture, **RUNS["budget"])
-    alone.train_state.restore(ranks[0]["budget"]["last"].get)
+    alone.restore(ranks[0]["budget"]["last"])
     assert alone.psnr() == ranks[0]["budget"]["psnr"]
 
 

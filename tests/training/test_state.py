@@ -6,18 +6,16 @@ import pytest
 import torch
 
 import splatwise
-from splatwise.backends.state import Statistic
 from splatwise.core.splats import as_discs, as_ellipsoids
 from splatwise.formats.ply import write_ply
 from splatwise.strategy.ops import duplicate, reset_opa
 from splatwise.training.config import LearningRates, TrainConfig
+from splatwise.training.densify.strategy import as_parameters
 from splatwise.training.model import named
-from splatwise.training.plan import Plan
-from splatwise.training.recipes.gsplat import DefaultRecipe, _as_parameters
-from splatwise.training.step.drawing import draw
+from splatwise.training.recipes import RECIPES
 from tests.harness import assert_identical
 from tests.scenes import Dice
-from tests.training.lessons import Course, cut_out, scaled, tiny_capture
+from tests.training.courses import Course, cut_out, scaled, tiny_capture
 
 STRATEGIES = ["budget", "default", "mcmc"]
 MODES = {
@@ -50,7 +48,7 @@ def test_each_mode_learns_within_its_cap_and_resumes_exactly(capture, set_thread
     with torch.random.fork_rng():
         untouched = torch.manual_seed(123).get_state()
         resumed = Course(capture, **settings)
-        resumed.train_state.restore(saved.get)
+        resumed.restore(saved)
         assert_identical(resumed.run(start=22).arrays(), whole.arrays())
         assert torch.equal(torch.get_rng_state(), untouched)
 
@@ -83,6 +81,9 @@ def test_units_do_not_matter(capture, mode):
         ({}, {"batch_size": 2}),
         ({"exposure": True}, {"lr": LearningRates(exposure=0.5)}),
         ({"refine_poses": True}, {"lr": LearningRates(poses=0.1)}),
+        ({}, {"normal_weight": 0.1}),
+        ({}, {"distortion_weight": 0.1}),
+        ({}, {"lr": LearningRates(means=1e-2)}),
         ({"model": "2dgs"}, {"normal_weight": 0.0}),
         ({"model": "2dgs"}, {"distortion_weight": 0.0}),
     ],
@@ -93,16 +94,9 @@ def test_settings_are_honoured(capture, base, change):
     assert not torch.equal(plain["values"], changed["values"])
 
 
-def test_the_autograd_step_is_announced_with_its_reasons(capture):
-    def line(**settings):
-        return Course(capture, **settings).train_state.describe()
-
-    assert "fused" in line(strategy="mcmc", exposure=True, background="random")
-    assert "autograd" in line(refine_poses=True)
-    assert "2dgs and batches" in line(model="2dgs", batch_size=2)
-    with splatwise.use_backend("reference"):
-        assert "autograd step (reference)" in line()
-        assert Course(capture, steps=2).run().arrays()["statistics"][:, Statistic.GRAD2D].any()
+def test_the_reference_back_end_trains_as_the_kernels_do(capture):
+    got, want = (Course(capture, steps=3, backend=x).run().psnr() for x in ("reference", "cpu"))
+    assert got == pytest.approx(want, abs=0.01)
 
 
 def test_each_pass_visits_every_view_in_a_new_order(capture):
@@ -112,24 +106,25 @@ def test_each_pass_visits_every_view_in_a_new_order(capture):
     assert order[:10] != order[10:]
 
 
-def test_the_default_strategys_schedule_is_gsplats_fitted_to_the_run():
+def test_the_default_strategys_schedule_is_gsplats_fitted_to_the_run(capture):
     full, short, long = (
-        DefaultRecipe(TrainConfig(), Plan(steps, 1000, 2.0, 10, 640), None)
+        Course(capture, strategy="default", steps=steps).train_state.parts
         for steps in (7000, 3500, 30_000)
     )
-    assert (full.strategy.refine_start_iter, full.strategy.refine_stop_iter) == (500, 3500)
-    assert (full.strategy.refine_every, full.strategy.reset_opacities) == (100, False)
-    assert [full.sh_degree(step) for step in (999, 1000, 3000, 6999)] == [0, 1, 3, 3]
-    assert full.update(7000, 1).rates[0].item() == pytest.approx(2 * 1.6e-6)
-    assert (short.strategy.refine_start_iter, short.strategy.refine_stop_iter) == (250, 1750)
-    assert long.strategy == type(long.strategy)()
+    strategy, halved = full.densifier.strategy, short.densifier.strategy
+    assert (strategy.refine_start_iter, strategy.refine_stop_iter) == (500, 3500)
+    assert (strategy.refine_every, strategy.reset_opacities) == (100, False)
+    assert [full.schedule.sh_degree(step) for step in (999, 1000, 3000)] == [0, 1, 3]
+    assert full.schedule.rates(7000)["means"] == pytest.approx(1.6e-6)
+    assert (halved.refine_start_iter, halved.refine_stop_iter) == (250, 1750)
+    assert long.densifier.strategy == splatwise.DefaultStrategy()
 
 
 def test_moments_follow_a_strategys_edits(capture):
     model = Course(capture, steps=4).run().train_state.model
     before, count = model.state.moments.clone(), len(model)
     means = model["means"].clone()
-    with _as_parameters(model) as editable:
+    with as_parameters(model, dict.fromkeys(model.parameters(), 0.0), 4) as editable:
         duplicate(*editable, {}, torch.arange(count) < 7)
         reset_opa(*editable, {}, 0.01)
     old = model.state.moments.flatten(1).any(1)
@@ -159,7 +154,7 @@ def test_the_cap_holds_with_more_seeds_than_it_allows(capture, strategy):
 def test_a_photo_that_is_not_finite_is_counted_and_changes_nothing(capture, mode):
     course = Course(capture, **SHORT, **MODES[mode])
     before, train_state = course.arrays(), course.train_state
-    photos = [course.photo(*wanted) * torch.nan for wanted in train_state.wanted(0)]
+    photos = [(index, photo * torch.nan) for index, photo in course.photos(0)]
     assert train_state.step(0, photos).not_finite > 0
     del before["statistics"]
     assert_identical(course.arrays(), before)
@@ -205,7 +200,7 @@ def test_the_budget_has_room_for_all_of_a_ply(capture, learned, tmp_path, strate
 
 def test_a_budget_past_the_memory_is_warned_of(capture):
     with pytest.warns(UserWarning, match="2,400 GB"):
-        Plan.of(capture, capture.views, TrainConfig(max_gaussians=2 * 10**9))
+        RECIPES["budget"].plan(capture, capture.views, TrainConfig(max_gaussians=2 * 10**9))
 
 
 def test_a_ply_is_moved_to_the_captures_origin(capture, learned, tmp_path):
@@ -229,10 +224,8 @@ def test_thin_ellipsoids_and_their_discs_look_alike(capture, learned):
     thin = replace(learned, quats=dice.normal(count, 4), log_scales=log_scales)
     camera = capture.views[0].camera.resized(160, 120)
     want, again, flat = (
-        draw(splats, camera, scene_scale=1, antialiased=False)[0]
+        splatwise.render(splats, camera, planes=["color"]).color
         for splats in (thin, as_ellipsoids(as_discs(thin)), as_discs(thin))
     )
     assert splatwise.psnr(again, want) > 70
     assert splatwise.psnr(flat, want) > 35
-    with pytest.raises(splatwise.InputError, match="antialiased"):
-        draw(as_discs(thin), camera, scene_scale=1, antialiased=True)

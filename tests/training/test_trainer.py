@@ -9,7 +9,7 @@ from PIL import Image
 from splatwise import InputError, TrainConfig, Trainer, load_capture
 from splatwise.core.activations import sigmoid
 from splatwise.evaluation.metrics import psnr
-from splatwise.training.held_out import hold_out
+from splatwise.evaluation.splits import hold_out
 from tests.captures.builders import save_transforms
 from tests.training.captures import same_bits, save_tiny_capture
 

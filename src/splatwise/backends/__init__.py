@@ -10,8 +10,9 @@ import torch
 from torch import Tensor
 
 from splatwise.backends.families import FAMILIES
-from splatwise.backends.interface import Backend, Feature
+from splatwise.backends.interface import Feature
 from splatwise.backends.reference import ReferenceBackend
+from splatwise.backends.step import TrainingBackend
 from splatwise.core.errors import FallbackWarning, InputError
 
 _ALWAYS = ("auto", "reference", "cpu")
@@ -56,7 +57,7 @@ def home_device() -> torch.device:
     return torch.device(family.device_type() if family else "cpu")
 
 
-def backend_for(tensor: Tensor, *needs: Feature) -> Backend:
+def backend_for(tensor: Tensor, *needs: Feature) -> TrainingBackend:
     """The back end for a call that computes on this tensor's device and in its type.
 
     That is the chosen one if it can serve. Otherwise the call goes, with a warning, to the family
@@ -101,7 +102,7 @@ def _checked(name: str) -> str:
     )
 
 
-def _hand_over(reason: str) -> Backend:
+def _hand_over(reason: str) -> TrainingBackend:
     _warn(f"{reason}; using the slow reference back end")
     return ReferenceBackend()
 

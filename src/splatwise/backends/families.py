@@ -7,7 +7,8 @@ from typing import NamedTuple
 import torch
 
 from splatwise.backends import cpu, cuda, webgpu
-from splatwise.backends.interface import Backend, Feature
+from splatwise.backends.interface import Feature
+from splatwise.backends.step import TrainingBackend
 
 
 class Family(NamedTuple):
@@ -17,7 +18,7 @@ class Family(NamedTuple):
     variants: Callable[[], list[str]]
     device_type: Callable[[], str]  # of the tensors that it takes
     devices: Callable[[str], dict[torch.device, str]]  # a variant's, with a description of each
-    load: Callable[[torch.device, str], Backend]  # the variant may be empty
+    load: Callable[[torch.device, str], TrainingBackend]  # the variant may be empty
     repeatable: str = ""  # the variant with the same bits on every run, if not all have them
     lacks: frozenset[Feature] = frozenset()  # such calls go to the CPU
     spell: Callable[[str], str] = str  # a variant's own name, from any that it goes by
@@ -47,6 +48,7 @@ FAMILIES = {
         lambda _: cuda.platform.devices(),
         lambda device, variant: cuda.load(device, ordered=variant == "ordered"),
         repeatable="ordered",
+        lacks=frozenset([Feature.RANKS]),
     ),
     "webgpu": Family(
         lambda: webgpu.obstacle(),

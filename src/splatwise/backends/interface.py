@@ -12,14 +12,13 @@ M the rows and D the channels.
 from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass
 from enum import Enum
-from typing import NamedTuple, Protocol, runtime_checkable
+from typing import NamedTuple, Protocol
 
 import torch
 from torch import Tensor
 
 from splatwise.backends.intrinsics import Intrinsics, SigmaPoints
 from splatwise.backends.rows import Rows
-from splatwise.backends.state import State, Update
 
 Gradients = Sequence[Tensor | None]
 Pullback = Callable[..., Gradients]
@@ -113,6 +112,7 @@ class Feature(Enum):
     UNSCENTED = "the unscented projection"
     LENSES = "cameras other than pinholes"
     BLENDS = "lists of blends"
+    RANKS = "training on several ranks"
 
 
 class Footprint(Enum):
@@ -175,17 +175,6 @@ class TileGrid(NamedTuple):
         return (self.across * self.down).bit_length()
 
 
-@dataclass(frozen=True)
-class RenderView:
-    """One pinhole view of a model."""
-
-    viewmat: Tensor  # [4, 4]
-    eye: Tensor  # [3], where the camera is
-    projection: Projection  # without opacities
-    degree: int
-    absgrad: bool
-
-
 class Backend(Protocol):
     name: str
     coefficient_types: tuple[torch.dtype, ...]  # that `shade` reads as they are stored
@@ -231,27 +220,3 @@ class Backend(Protocol):
         self, image: Tensor, target: Tensor, l1_weight: float, ssim_weight: float
     ) -> Stage:
         """The scalar l1_weight L1 + ssim_weight SSIM, both averaged over [I, H, W, D] images."""
-
-    def adam(self, state: State, d_values: Tensor, d_sh: Tensor, update: Update) -> int:
-        """Step by gradients shaped like `values` and `sh`. Returns the count not finite."""
-
-
-@runtime_checkable
-class FusedBackend(Backend, Protocol):
-    """A back end that can train without autograd: these two stages go around `composite`."""
-
-    def preprocess(
-        self, state: State, view: RenderView
-    ) -> tuple[RasterInputs, RasterSettings, Rows]:
-        """Activate, cull, project and shade."""
-
-    def backward_and_step(
-        self,
-        state: State,
-        view: RenderView,
-        rows: Rows,
-        colors: Tensor,
-        d: Gradients,
-        update: Update,
-    ) -> int:
-        """From the compositor's gradients `d`, tally and step. Returns the count not finite."""

@@ -3,10 +3,13 @@
 Each Gaussian's values share one cache line, and its higher harmonics fill whole vectors.
 """
 
+import math
+from collections.abc import Mapping
 from dataclasses import dataclass
 from enum import IntEnum
 from typing import NamedTuple
 
+import torch
 from torch import Tensor
 
 ROW = 16  # floats
@@ -21,10 +24,10 @@ COLUMNS = {
 
 
 class Statistic(IntEnum):
-    """The columns of `State.statistics`: sums over views. Screen gradients are per half image."""
+    """The columns of `State.statistics`: sums over views, for densification."""
 
-    GRAD2D = 0  # the length of the gradient of means2d
-    ABSGRAD2D = 1  # that of its absgrad, if that was gathered
+    GRAD2D = 0  # the length of the gradient of a shift on the screen, per half image
+    ABSGRAD2D = 1  # that of its sum of absolute values over pixels (AbsGS), if that was gathered
     DRAWN = 2  # 1 if it was not culled
     BLENDED = 3  # 1 if it got a gradient
 
@@ -60,3 +63,32 @@ class Update:
     beta1: float = 0.9
     beta2: float = 0.999
     eps: float = 1e-15
+
+
+def rates_row(rates: Mapping[str, float]) -> Tensor:
+    """`Update.rates`, from a rate for each of `COLUMNS`."""
+    row = [0.0] * ROW
+    for name, columns in COLUMNS.items():
+        row[columns] = [rates[name]] * len(row[columns])
+    return torch.tensor(row, dtype=torch.float32)
+
+
+def to_rows(fields: Mapping[str, Tensor]) -> tuple[Tensor, Tensor]:
+    """Parameters, or their gradients, laid out like `State.values` and `State.sh`."""
+    count, used = fields["shN"].shape[:2]
+    values = fields["means"].new_zeros(count, ROW)
+    sh = values.new_zeros(count, 3, -(-used // ROW) * ROW)
+    for name, view in from_rows(values, sh, math.isqrt(used + 1) - 1).items():
+        view.copy_(fields[name].detach())
+    return values, sh
+
+
+def from_rows(values: Tensor, sh: Tensor, sh_degree: int, flat: bool = False) -> dict[str, Tensor]:
+    """The reverse, as views."""
+    views = {name: values[:, columns] for name, columns in COLUMNS.items()}
+    return views | {
+        "opacities": views["opacities"][:, 0],
+        "scales": views["scales"][:, : 2 if flat else 3],
+        "sh0": views["sh0"][:, None],
+        "shN": sh[..., : (sh_degree + 1) ** 2 - 1].mT,
+    }

@@ -64,7 +64,7 @@ def fit_image(
 
     pixels = read_photo(picture, upright=True)[..., :3]  # transparent pixels are black
     width, height = size = bounded((pixels.shape[1], pixels.shape[0]), max_size)
-    target = torch.from_numpy(np.ascontiguousarray(resize(pixels, size))) / 255
+    target = torch.from_numpy(np.ascontiguousarray(resize(pixels, size)))
     make_writable(output)
 
     gaussians = gaussians or min(-(-width * height // _PIXELS_PER_GAUSSIAN), _MAX_GAUSSIANS)
@@ -74,7 +74,7 @@ def fit_image(
     seconds = round(time.perf_counter() - start, 1)
 
     result = to_picture(fit.render())
-    score = psnr(torch.from_numpy(np.array(result)) / 255, target).item()
+    score = psnr(torch.from_numpy(np.array(result)) / 255, target / 255).item()
     metrics = {"gaussians": gaussians, "steps": steps, "seconds": seconds}
     metrics |= {"width": width, "height": height, "psnr": min(score, _PERFECT_PSNR)}
     write_ply(output / MODEL, fit.model.splats())

@@ -79,10 +79,10 @@ def run_training(
     viewer: "Watch | None" = None,
 ) -> None:
     """Solve the poses if there are none, train, and print a summary. Every rank calls this."""
-    from splatwise.core import ranks
+    from splatwise.core.ranks import process_group
     from splatwise.training.run.folder import check_run, train_to_folder
 
-    with ranks.joined():
+    with process_group():
         check_run(folder, config, overwrite=overwrite, resume=resume)
         capture = _posed_capture(source, folder, config, overwrite)
         watch = partial(_showing_progress, viewer)
@@ -115,14 +115,15 @@ def _defaults(arguments: Sequence[str]) -> TrainConfig:
 def _posed_capture(source: Path, folder: Path, config: TrainConfig, overwrite: bool) -> Path:
     """`source` if it has poses; else `folder`, once the first rank has solved them there."""
     from splatwise.captures.kinds import identify
-    from splatwise.core import ranks
+    from splatwise.core.ranks import Ranks
     from splatwise.sfm.folder import RECORD, SfmOptions
 
     kind, _ = identify(source)
     if not kind.posed:
         options = SfmOptions(lens=config.lens, frames=config.frames, max_size=config.max_size)
+        ranks = Ranks.current()
         with ranks.together():
-            if ranks.is_first():
+            if ranks.is_first:
                 solve_poses(source, folder, options, overwrite=overwrite)
         return folder
     for name in ("lens", "frames"):

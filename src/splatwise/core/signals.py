@@ -5,7 +5,7 @@ import threading
 import time
 from typing import Any, Self
 
-from splatwise.core import ranks
+from splatwise.core.ranks import Ranks
 
 _PATIENCE = 1.0  # seconds; a repeat that comes sooner is an echo, as from `timeout` or torchrun
 
@@ -32,7 +32,7 @@ class HeldSignals:
 
     def came(self) -> bool:
         """Whether any rank has had a signal. All ranks must ask together."""
-        agreed = ranks.largest(self._signal)
+        agreed = Ranks.current().largest(self._signal)
         if agreed and not self._signal:
             self._hold(agreed, None)
         return bool(agreed)

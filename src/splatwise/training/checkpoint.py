@@ -18,7 +18,6 @@ from numpy.lib import format as npy
 from numpy.typing import NDArray
 from torch import Tensor
 
-from splatwise.backends.state import State
 from splatwise.core.errors import InputError
 from splatwise.core.files import atomic_write
 from splatwise.core.unpacking import DAMAGE
@@ -60,7 +59,9 @@ def write_checkpoint(
         add("header", np.array(json.dumps(table).encode()))
         add("cameras", cameras)
         for name, tensor in state:
-            add(_member(name), tensor.numpy(force=True))
+            # NumPy has no bfloat16, and float32 holds it exactly.
+            exact = tensor.float() if tensor.dtype == torch.bfloat16 else tensor
+            add(_member(name), exact.numpy(force=True))
 
 
 def read_header(path: Path) -> Header:
@@ -92,19 +93,28 @@ class Checkpoint:
     def __exit__(self, *_: object) -> None:
         self._file.close()
 
-    def check_state(self, fresh: Arrays) -> None:
-        """The kernels trust the state's shapes, so hold them to those of a new run."""
+    def names(self) -> list[str]:
+        """Those of the state's arrays, as they are stored."""
+        members = [name for name in self._archive.namelist() if name.startswith(_STATE)]
+        return [name.removeprefix(_STATE).removesuffix(".npy") for name in members]
+
+    def check_state(self, fresh: Arrays, tables: Iterable[str], unchecked: Iterable[str]) -> None:
+        """The kernels trust the state's shapes, so hold them to those of a new run.
+
+        The `tables` have a row for each Gaussian. Arrays whose names start with one of `unchecked`
+        are their owners' to judge.
+        """
         with self._blamed():
             ranks = self._rows(f"{_STATE}shares")
             self._expect(f"{_STATE}shares", np.dtype(np.int64), (ranks,))
             if min(shares := self.read("shares").tolist(), default=0) < 1:
                 raise ValueError("one of its ranks has no Gaussians")
-            rows = dict.fromkeys(State._fields, sum(shares)) | {"shares": ranks}
-            stored = {name for name in self._archive.namelist() if name.startswith(_STATE)}
+            rows = dict.fromkeys(tables, sum(shares)) | {"shares": ranks}
+            stored = {_STATE + x for x in self.names() if not x.startswith(tuple(unchecked))}
             for name, like in fresh:
                 shape = (rows.get(name, len(like)), *like.shape[1:])
                 self._expect(_member(name), like[:0].numpy(force=True).dtype, shape)
-                stored.remove(f"{_member(name)}.npy")
+                stored.discard(_member(name))
             if stored:
                 raise self._unknown(f"there is no array {min(stored)!r}")
 

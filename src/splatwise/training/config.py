@@ -76,9 +76,9 @@ class TrainConfig:
     scale_reg: float | None = None
     """The weight of the mean scale, in units of the scene's size."""
     normal_weight: float | None = None
-    """For 2dgs: the weight of the disagreement between the normals and the depth."""
+    """The weight of the normals' disagreement with the depth: 0.05 for 2dgs, or else 0."""
     distortion_weight: float | None = None
-    """For 2dgs: the weight of the spread of depths along each ray."""
+    """The weight of the spread of depths along each ray: 0.01 for 2dgs, or else 0."""
 
     background: Literal["random"] | tuple[float, float, float] = (0.0, 0.0, 0.0)
     """What lies behind the model and behind transparent pixels: red, green and blue from 0 to 1."""
@@ -121,8 +121,6 @@ def check_together(config: TrainConfig) -> None:
     """Refuse a setting that needs another. Apart, since a file may leave the other to a flag."""
     flat, has_budget = config.model == "2dgs", config.strategy != "default"
     for name, given, needed, met in [
-        ("normal_weight", config.normal_weight, "the model 2dgs", flat),
-        ("distortion_weight", config.distortion_weight, "the model 2dgs", flat),
         ("antialiased", config.antialiased, "the model 3dgs", not flat),
         ("quality", config.quality != "standard", "the strategy budget or mcmc", has_budget),
         ("lr.shN", config.lr.shN, "an sh_degree above 0", config.sh_degree),

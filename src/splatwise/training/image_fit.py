@@ -10,19 +10,17 @@ from torch import Tensor
 from torch.nn.functional import avg_pool2d
 
 from splatwise.backends import backend_for
-from splatwise.backends.interface import FusedBackend
-from splatwise.backends.state import COLUMNS, ROW, Update
-from splatwise.captures import Camera
+from splatwise.backends.state import Update, rates_row
+from splatwise.core.camera import Camera
 from splatwise.core.splats import Splats, rgb_to_sh
-from splatwise.training.model import Model
-from splatwise.training.step.autograd import autograd_step
-from splatwise.training.step.drawing import draw
-from splatwise.training.step.fused import fused_step
-from splatwise.training.step.inputs import StepInputs, Target
+from splatwise.rendering.render import render
+from splatwise.training.losses.base import PhotometricLoss
+from splatwise.training.model import GaussianModel
+from splatwise.training.sample import Sample
+from splatwise.training.step import StepInputs, train_step
 
 _RATES = {"means": 0.1, "quats": 2e-2, "scales": 2e-2, "opacities": 4e-2, "sh0": 2e-2}
 _LAST_RATE = 0.02  # of the first
-_SSIM_WEIGHT = 0.2
 _DEPTH_SPREAD = 0.2  # of the distance: wide, so that a step seldom swaps two Gaussians
 _EVEN_SHARE = 0.4  # of the Gaussians are spread evenly; the rest go where there is detail
 
@@ -30,43 +28,34 @@ _EVEN_SHARE = 0.4  # of the Gaussians are spread evenly; the rest go where there
 class ImageFit:
     """Position, rotation, scale, opacity and colour are all free."""
 
-    def __init__(self, picture: Tensor, gaussians: int, steps: int, seed: int) -> None:
-        """`picture` is float32 [H, W, 3], from 0 to 1."""
-        height, width, _ = picture.shape
+    def __init__(self, pixels: Tensor, gaussians: int, steps: int, seed: int) -> None:
+        """`pixels` is uint8 [H, W, 3]."""
+        height, width, _ = pixels.shape
         self._distance = focal = 2.0 * max(width, height)
         K = torch.tensor([[focal, 0, width / 2], [0, focal, height / 2], [0, 0, 1]])
-        self._target = Target(Camera(torch.eye(4), K, width, height), picture)
-        self._steps = steps
-        self.model = Model.of(_scatter(picture, gaussians, focal, seed))
-        self._rates = torch.zeros(ROW)
-        for name, rate in _RATES.items():
-            self._rates[COLUMNS[name]] = rate
-        self._rates[COLUMNS["means"]] *= math.sqrt(width * height / gaussians)  # their spacing
+        self._camera, self._pixels, self._steps = (
+            Camera(torch.eye(4), K, width, height),
+            pixels,
+            steps,
+        )
+        start = _scatter(pixels / 255, gaussians, focal, seed)
+        self.model, self._backend = GaussianModel(start), backend_for(start.means)
+        spacing = math.sqrt(width * height / gaussians)
+        self._rates = rates_row(_RATES | {"means": _RATES["means"] * spacing})
 
     def step(self, step: int) -> float:
         """Take the step of this number, from 0, and return the loss before it."""
         fall = (1 + math.cos(math.pi * step / self._steps)) / 2
         update = Update(step + 1, self._rates * (_LAST_RATE + (1 - _LAST_RATE) * fall), 0.0)
-        inputs = StepInputs(
-            targets=(self._target,),
-            update=update,
-            sh_degree=0,
-            ssim_weight=_SSIM_WEIGHT,
-            antialiased=False,
-            absgrad=False,
-            scene_scale=self._distance,
-        )
-        backend = backend_for(self.model.state.values)
-        if isinstance(backend, FusedBackend):
-            return fused_step(backend, self.model, inputs).loss
-        return autograd_step(backend, self.model, inputs).loss
+        sample = Sample(self._camera, self._pixels, self._pixels.device)
+        inputs = StepInputs([sample], [PhotometricLoss()], update, 0, self._distance)
+        return train_step(self._backend, self.model, inputs).loss
 
     @torch.no_grad()
     def render(self) -> Tensor:
         """[H, W, 3], from 0 to 1."""
-        camera = self._target.camera
-        image, _ = draw(self.model.splats(), camera, scene_scale=self._distance, antialiased=False)
-        return image.clamp(0, 1)
+        splats, scale = self.model.splats(), self._distance
+        return render(splats, self._camera, planes=["color"], scene_scale=scale).color.clamp(0, 1)
 
 
 def _scatter(picture: Tensor, count: int, focal: float, seed: int) -> Splats:

@@ -1,153 +1,22 @@
-"""The Gaussians in training, with all that a step changes: values, moments and tallies."""
+"""The Gaussians in training, with all that a step changes: values, moments and statistics."""
 
-import math
-from collections.abc import Callable, Iterable, Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager
-from typing import Any, Self, cast
+from typing import Any, cast
 
 import torch
 from torch import Tensor
 from torch.nn.functional import pad
 
-from splatwise.backends.interface import FusedBackend
-from splatwise.backends.state import COLUMNS, ROW, State, Statistic
-from splatwise.backends.stepping import ResidentBackend, ResidentStepper, Stepper, TensorStepper
+from splatwise.backends.state import ROW, State, Statistic, from_rows, to_rows
+from splatwise.backends.step import Stepper, TrainingBackend
 from splatwise.core.splats import Splats
+from splatwise.training.adam import adam_step
 from splatwise.training.tables import selected, with_room
 
 _NO_THICKNESS = -40.0  # the third log-scale of a disc, which nothing draws and no split picks
 
-
-class Model:
-    """A back end may hold the state in memory of its own. Touching `state` takes it back."""
-
-    def __init__(
-        self,
-        state: State,
-        sh_degree: int,
-        origin: tuple[float, float, float],
-        flat: bool = False,
-        cap: int = 0,
-    ) -> None:
-        self.sh_degree, self.origin = sh_degree, origin
-        self.flat = flat  # discs
-        self._cap = cap  # how many Gaussians it may come to have, if that is known
-        self._held: State | ResidentStepper = state
-
-    @classmethod
-    def of(cls, splats: Splats, cap: int = 0) -> Self:
-        """A model that has not been stepped yet."""
-        scales = pad(splats.log_scales, (0, int(splats.flat)), value=_NO_THICKNESS)
-        values, sh = to_rows(named(splats) | {"scales": scales})
-        count = len(values)
-        state = State(
-            values,
-            values.new_zeros(count, 2, ROW),
-            sh,
-            with_room(sh, (count, 2, *sh.shape[1:]), cap).zero_(),
-            values.new_zeros(count, dtype=torch.int32),
-            values.new_zeros(count, len(Statistic)),
-        )
-        return cls(state, splats.sh_degree, splats.origin, splats.flat, cap)
-
-    @property
-    def state(self) -> State:
-        """The tensors themselves, free to be changed."""
-        if not isinstance(self._held, State):
-            self._held = State._make(map(self.read, State._fields))
-        return self._held
-
-    @state.setter
-    def state(self, state: State) -> None:
-        self._held = state
-
-    def read(self, name: str) -> Tensor:
-        """One field of the state, not to be changed. The state stays where it is."""
-        held = self._held
-        return cast(Tensor, getattr(held, name)) if isinstance(held, State) else held.read(name)
-
-    @contextmanager
-    def editing(self, name: str) -> Iterator[Tensor]:
-        """One field, to be changed in place. The state stays where it is."""
-        yield (field := self.read(name))
-        if not isinstance(self._held, State):
-            self._held.write(name, field)
-
-    def stepper(self, backend: FusedBackend | ResidentBackend) -> Stepper:
-        if not hasattr(backend, "hold"):
-            return TensorStepper(backend, self.state)
-        if isinstance(self._held, State):
-            self._held = backend.hold(self._held)
-        return self._held
-
-    def __len__(self) -> int:
-        return len(self._held.values) if isinstance(self._held, State) else self._held.size
-
-    def __getitem__(self, name: str) -> Tensor:
-        """A view of one parameter, by the name and in the shape that gsplat's strategies use."""
-        return from_rows(self.state.values, self.state.sh, self.sh_degree)[name]
-
-    def splats(self) -> Splats:
-        """A copy of the model as it stands."""
-        fields = from_rows(self.read("values"), self.read("sh"), self.sh_degree, self.flat)
-        copies = {
-            name: x.clone(memory_format=torch.contiguous_format) for name, x in fields.items()
-        }
-        return as_splats(copies, self.origin)
-
-    def select(self, ids: Tensor, fields: Iterable[str] = State._fields) -> None:
-        """Keep these Gaussians, in this order. An id may repeat."""
-        for name in fields:
-            table = selected(getattr(self.state, name), ids, self._cap)
-            self.state = self.state._replace(**{name: table})
-
-    def restore(self, read: Callable[[str], Tensor]) -> None:
-        """Take up another state, of any size, field by field."""
-        # Each is held twice for a moment, so make room, and take the largest early.
-        self.state = State._make(table[:0].clone() for table in self.state)
-        for name in reversed(State._fields):
-            saved = read(name)
-            table = with_room(getattr(self.state, name), saved.shape, self._cap).copy_(saved)
-            self.state = self.state._replace(**{name: table})
-            del saved
-
-    def forget(self, ids: Tensor) -> None:
-        """Clear these Gaussians' moments, as for new ones."""
-        self.state.moments.index_fill_(0, ids, 0)
-        self.state.sh_moments.index_fill_(0, ids, 0)
-
-
-def named(splats: Splats) -> dict[str, Tensor]:
-    return {name: getattr(splats, field) for name, field in _FIELDS.items()}
-
-
-def as_splats(fields: Mapping[str, Tensor], origin: tuple[float, float, float]) -> Splats:
-    tensors: dict[str, Any] = {field: fields[name] for name, field in _FIELDS.items()}
-    return Splats(**tensors, origin=origin)
-
-
-def to_rows(fields: Mapping[str, Tensor]) -> tuple[Tensor, Tensor]:
-    """Parameters, or their gradients, laid out like `State.values` and `State.sh`."""
-    count, used = fields["shN"].shape[:2]
-    values = fields["means"].new_zeros(count, ROW)
-    sh = values.new_zeros(count, 3, -(-used // ROW) * ROW)
-    for name, view in from_rows(values, sh, math.isqrt(used + 1) - 1).items():
-        view.copy_(fields[name].detach())
-    return values, sh
-
-
-def from_rows(values: Tensor, sh: Tensor, sh_degree: int, flat: bool = False) -> dict[str, Tensor]:
-    """The reverse, as views."""
-    views = {name: values[:, columns] for name, columns in COLUMNS.items()}
-    return views | {
-        "opacities": views["opacities"][:, 0],
-        "scales": views["scales"][:, : 2 if flat else 3],
-        "sh0": views["sh0"][:, None],
-        "shN": sh[..., : (sh_degree + 1) ** 2 - 1].mT,
-    }
-
-
-# The strategies' name for each field of `Splats`.
+# The name that gsplat's strategies have for each field of `Splats`.
 _FIELDS = {
     "means": "means",
     "quats": "quats",
@@ -156,3 +25,195 @@ _FIELDS = {
     "sh0": "sh0",
     "shN": "shN",
 }
+
+
+class GaussianModel:
+    """The Gaussians in training, as a `Densifier` edits them.
+
+    `model[name]` is a parameter before its activation, to be read or changed in place: "means"
+    [N, 3], "quats" [N, 4], "scales" [N, 3] (logarithms; a disc's third is not used), "opacities"
+    [N] (logits), "sh0" [N, 1, 3], "shN" [N, K, 3], or one of the model's attributes. Such a
+    tensor is valid until the next `select` or step.
+
+    The statistics, each [N], are sums over the views since `reset_statistics`. Gradients on the
+    screen are per half image, as in gsplat.
+    """
+
+    def __init__(self, splats: Splats, cap: int = 0) -> None:
+        """`cap` is how many Gaussians it may come to have, if that is known."""
+        self.sh_degree, self.flat, self.origin = splats.sh_degree, splats.flat, splats.origin
+        self._cap = cap
+        scales = pad(splats.log_scales, (0, int(splats.flat)), value=_NO_THICKNESS)
+        values, sh = to_rows(named(splats) | {"scales": scales})
+        count = len(values)
+        # A back end may hold the state in memory of its own. Touching `state` takes it back.
+        self._held: State | Stepper = State(
+            values,
+            values.new_zeros(count, 2, ROW),
+            sh,
+            with_room(sh, (count, 2, *sh.shape[1:]), cap).zero_(),
+            values.new_zeros(count, dtype=torch.int32),
+            values.new_zeros(count, len(Statistic)),
+        )
+        self.attributes = {name: _copy(x.detach()) for name, x in splats.attributes.items()}
+        self._attribute_moments = {
+            name: values.new_zeros(count, 2, *x.shape[1:])
+            for name, x in self.attributes.items()
+            if x.is_floating_point()
+        }
+
+    def __len__(self) -> int:
+        return len(self._held.values) if isinstance(self._held, State) else self._held.size
+
+    def __getitem__(self, name: str) -> Tensor:
+        return self.parameters()[name]
+
+    def __setitem__(self, name: str, values: Tensor) -> None:
+        self[name].copy_(values)
+
+    @property
+    def grad2d(self) -> Tensor:
+        """The length of each Gaussian's gradient on the screen."""
+        return self.state.statistics[:, Statistic.GRAD2D]
+
+    @property
+    def absgrad2d(self) -> Tensor:
+        """The same of its pixels' absolute gradients (AbsGS), where `Densifier.needs_absgrad`."""
+        return self.state.statistics[:, Statistic.ABSGRAD2D]
+
+    @property
+    def times_drawn(self) -> Tensor:
+        """The views in which it was not culled."""
+        return self.state.statistics[:, Statistic.DRAWN]
+
+    @property
+    def times_blended(self) -> Tensor:
+        """The views in which it got a gradient."""
+        return self.state.statistics[:, Statistic.BLENDED]
+
+    def splats(self) -> Splats:
+        """A copy of the model as it stands."""
+        fields = from_rows(self.read("values"), self.read("sh"), self.sh_degree, self.flat)
+        return as_splats(
+            {name: _copy(x) for name, x in (fields | self.attributes).items()}, self.origin
+        )
+
+    def select(self, ids: Tensor) -> None:
+        """Keep the Gaussians at `ids` [M], in that order, or those in a mask [N].
+
+        An id that repeats makes copies. Moments, statistics and attributes follow.
+        """
+        ids = torch.arange(len(self), device=self.state.values.device)[ids]
+        if ids.ndim != 1 or not len(ids):
+            raise ValueError(f"that selects {list(ids.shape)} Gaussians; expected one or more")
+        for name in self.table_names():
+            self._replace(name, selected(self._table(name), ids, self._cap))
+
+    def reset_moments(self, ids: Tensor) -> None:
+        """Clear Adam's memory of the Gaussians at these ids or in this mask, as for new ones."""
+        for moments in (
+            self.state.moments,
+            self.state.sh_moments,
+            *self._attribute_moments.values(),
+        ):
+            moments[ids] = 0
+
+    def reset_statistics(self) -> None:
+        self.state.statistics.zero_()
+
+    # The rest is for the trainer's own use.
+
+    @property
+    def state(self) -> State:
+        """The tensors themselves, free to be changed."""
+        if not isinstance(self._held, State):
+            self._held = State._make(map(self._held.read, State._fields))
+        return self._held
+
+    def stepper(self, backend: TrainingBackend) -> Stepper:
+        if isinstance(self._held, State):
+            self._held = backend.hold(self._held)
+        return self._held
+
+    def parameters(self) -> dict[str, Tensor]:
+        return from_rows(self.state.values, self.state.sh, self.sh_degree) | self.attributes
+
+    def moments(self, order: int) -> dict[str, Tensor]:
+        """Views of Adam's first (0) or second (1) moments of the floating-point `parameters`."""
+        own = from_rows(
+            self.state.moments[:, order], self.state.sh_moments[:, order], self.sh_degree
+        )
+        return own | {name: x[:, order] for name, x in self._attribute_moments.items()}
+
+    def step_attribute(self, name: str, gradient: Tensor, count: int, rate: float) -> None:
+        values, (first, second) = self.attributes[name], self._attribute_moments[name].unbind(1)
+        adam_step(values, gradient.reshape(values.shape), (first, second), count, rate)
+
+    def table_names(self) -> list[str]:
+        """Those of all the arrays that have a row for each Gaussian."""
+        attributes = [f"attributes/{name}" for name in self.attributes]
+        return [
+            *State._fields,
+            *attributes,
+            *(f"moments/{name}" for name in self._attribute_moments),
+        ]
+
+    def read(self, name: str) -> Tensor:
+        """One table, not to be changed. The state stays where it is."""
+        in_stepper = name in State._fields and not isinstance(self._held, State)
+        return cast(Stepper, self._held).read(name) if in_stepper else self._table(name)
+
+    @contextmanager
+    def editing(self, name: str) -> Iterator[Tensor]:
+        """One field of `State`, to be changed in place. The state stays where it is."""
+        yield (field := self.read(name))
+        if not isinstance(self._held, State):
+            self._held.write(name, field)
+
+    def clear(self, count: int) -> None:
+        """Start again with so many rows of zeros."""
+        self._rebuild(
+            lambda name, like: with_room(like, (count, *like.shape[1:]), self._cap).zero_()
+        )
+
+    def restore(self, read: Callable[[str], Tensor]) -> None:
+        """Take up other tables, of any length."""
+        self._rebuild(
+            lambda name, like: with_room(like, (x := read(name)).shape, self._cap).copy_(x)
+        )
+
+    def _rebuild(self, make: Callable[[str, Tensor], Tensor]) -> None:
+        # A table that is read is held twice for a moment, so make room, and take the largest early.
+        for name in self.table_names():
+            self._replace(name, self._table(name)[:0].clone())
+        for name in reversed(self.table_names()):
+            self._replace(name, make(name, self._table(name)))
+
+    def _table(self, name: str) -> Tensor:
+        kind, _, attribute = name.partition("/")
+        return self._attribute_tables(kind)[attribute] if attribute else getattr(self.state, name)
+
+    def _replace(self, name: str, table: Tensor) -> None:
+        kind, _, attribute = name.partition("/")
+        if attribute:
+            self._attribute_tables(kind)[attribute] = table
+        else:
+            self._held = self.state._replace(**{name: table})
+
+    def _attribute_tables(self, kind: str) -> dict[str, Tensor]:
+        return self.attributes if kind == "attributes" else self._attribute_moments
+
+
+def named(splats: Splats) -> dict[str, Tensor]:
+    """A model's tensors, by the names of `GaussianModel`."""
+    return {name: getattr(splats, field) for name, field in _FIELDS.items()} | {**splats.attributes}
+
+
+def as_splats(fields: Mapping[str, Tensor], origin: tuple[float, float, float]) -> Splats:
+    tensors: dict[str, Any] = {field: fields[name] for name, field in _FIELDS.items()}
+    attributes = {name: x for name, x in fields.items() if name not in _FIELDS}
+    return Splats(**tensors, origin=origin, attributes=attributes)
+
+
+def _copy(tensor: Tensor) -> Tensor:
+    return tensor.clone(memory_format=torch.contiguous_format)

@@ -3,14 +3,11 @@
 import threading
 from collections.abc import Callable, Sequence
 from concurrent.futures import Future, ThreadPoolExecutor
-from pathlib import Path
 
-import numpy as np
 import torch
 from torch import Tensor
 
-from splatwise.captures import View
-from splatwise.captures.photos import Pixels, read_mask, resize
+from splatwise.captures.photos import Pixels, resize
 from splatwise.core.memory import total_memory
 from splatwise.training.config import TrainConfig
 
@@ -24,25 +21,6 @@ def cache_budget(config: TrainConfig) -> int:
     if config.photo_cache_mb is not None:
         return int(config.photo_cache_mb * 1e6)
     return min(total_memory() // 4, _MOST_BYTES)
-
-
-def decode(view: View, mask: Path | None, config: TrainConfig) -> Pixels:
-    """RGB, or RGB and a fourth channel: the mask of what to ignore, or else premultiplied alpha."""
-    photo = view.pixels()
-    if mask is None:
-        return photo
-    kept, has_alpha = view.rectify(read_mask(mask)), photo.shape[-1] == 4
-    if config.mask_mode == "transparent":
-        photo = _times(photo, kept)
-        return photo if has_alpha else np.dstack([photo, kept])
-    if has_alpha and config.background != "random":  # the mask is about to take alpha's place
-        behind = _times(np.rint(np.multiply(config.background, 255)), 255 - photo[..., 3:])
-        photo = np.minimum(photo[..., :3], 255 - behind) + behind
-    return np.dstack([photo[..., :3], kept])
-
-
-def _times(pixels: Pixels, factor: Pixels) -> Pixels:
-    return ((pixels.astype(np.uint16) * factor + 127) // 255).astype(np.uint8)
 
 
 def _size(photo: Tensor) -> tuple[int, int]:

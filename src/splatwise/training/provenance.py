@@ -10,7 +10,9 @@ from numpy.typing import NDArray
 
 from splatwise.captures import Capture
 from splatwise.captures.fingerprints import fingerprint
+from splatwise.core.attributes import summary
 from splatwise.core.errors import InputError
+from splatwise.core.splats import Splats
 from splatwise.formats.catalog import find_model
 from splatwise.training.checkpoint import Checkpoint
 from splatwise.training.config import TrainConfig
@@ -19,6 +21,7 @@ from splatwise.training.settings import flattened
 # These leave the model as it is, or in the case of a back end, as good.
 _FREE_SETTINGS = {"backend", "deterministic", "eval_steps", "checkpoint_every", "photo_cache_mb"}
 _MOVABLE = {"masks", "init", "depth"}  # files, which are known by their contents
+_ARGUMENTS = {"start": "Gaussians to start from", "parts": "losses, modules, densifier or schedule"}
 
 
 @dataclass(frozen=True)
@@ -28,7 +31,13 @@ class Provenance:
 
     @classmethod
     def of(
-        cls, capture: Capture, masks: Sequence[Path], depths: Sequence[Path], init: Path | None
+        cls,
+        capture: Capture,
+        masks: Sequence[Path],
+        depths: Sequence[Path],
+        init: Path | None,
+        start: Splats | None,
+        parts: list[str],  # the classes of the caller's own
     ) -> Self:
         views = capture.views
         inputs = {
@@ -37,6 +46,8 @@ class Provenance:
             "masks": fingerprint(masks),
             "depths": fingerprint(depths),
             "init": fingerprint([find_model(init) or init] if init else []),
+            "start": None if start is None else [len(start), summary(start.attributes)],
+            "parts": parts,
             "points": len(capture.points),
             "origin": list(capture.origin),
         }
@@ -48,6 +59,12 @@ class Provenance:
     def check(self, checkpoint: Checkpoint) -> None:
         """Compares what both know of, so that a kind of input can be added."""
         saved = checkpoint.header.inputs
+        for name, what in _ARGUMENTS.items():
+            if (then := saved.get(name) or None) != (now := self.inputs[name] or None):
+                raise InputError(
+                    f"{checkpoint.path} was trained with other {what}: {then or 'none'} then, "
+                    f"{now or 'none'} now. Give the same to Trainer"
+                )
         different = [name for name, ours in self.inputs.items() if saved.get(name, ours) != ours]
         if not _alike(self.cameras, checkpoint.cameras):
             different.append("cameras")

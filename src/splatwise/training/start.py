@@ -19,13 +19,23 @@ from splatwise.core.splats import (
 from splatwise.formats import load
 from splatwise.formats.ply import holds_only_points
 from splatwise.training.config import TrainConfig
+from splatwise.training.model import as_splats, named
+from splatwise.training.recipes import RECIPES
 
 _LOGIT_LIMIT = 16.0  # files may hold infinite logits and log-scales, which no step could move
 _LOG_SCALE_LIMIT = 30.0
 
 
-def with_init(capture: Capture, config: TrainConfig) -> tuple[Capture, Splats | None]:
-    """What `config.init` gives: the capture's points anew, or a model to start from."""
+def with_init(
+    capture: Capture, config: TrainConfig, start: Splats | None = None
+) -> tuple[Capture, Splats | None]:
+    """What `start` or `config.init` gives: the capture's points anew, or a model to start from."""
+    if start is not None:
+        if config.init or not len(start):
+            raise InputError("start needs at least one Gaussian, and cannot be given with init")
+        own = {name: x.detach().cpu() for name, x in named(start).items()}
+        own |= {name: x.float() for name, x in own.items() if name not in start.attributes}
+        return capture, as_splats(own, start.origin)
     if config.init is None:
         return capture, None
     if holds_only_points(config.init):
@@ -54,15 +64,13 @@ def _from_points(capture: Capture, config: TrainConfig, cap: int) -> Splats:
         generator = torch.Generator().manual_seed(config.seed)
         kept = torch.randperm(len(points), generator=generator)[:cap].sort().values
         points, colors = points[kept], colors[kept]
-    if config.strategy != "mcmc":
-        return splats_from_points(points, colors, 0, seed=config.seed)
-    # Small and half opaque, or the noise would scatter them at once.
-    start = splats_from_points(points, colors, 0, opacity=0.5, seed=config.seed)
-    return replace(start, log_scales=start.log_scales + math.log(0.1))
+    recipe = RECIPES[config.strategy]
+    start = splats_from_points(points, colors, 0, recipe.seed_opacity, config.seed)
+    return replace(start, log_scales=start.log_scales + math.log(recipe.seed_size))
 
 
 def _from_model(start: Splats, capture: Capture, config: TrainConfig, cap: int) -> Splats:
-    path, sh_degree = config.init, config.sh_degree
+    path, sh_degree = config.init or "the start", config.sh_degree
     shift = [theirs - ours for theirs, ours in zip(start.origin, capture.origin, strict=True)]
     start = replace(
         start,

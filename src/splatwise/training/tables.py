@@ -28,7 +28,8 @@ def selected(table: Tensor, ids: Tensor, cap: int) -> Tensor:
         return torch.index_select(table, 0, ids, out=with_room(table, shape, cap))
 
     old, new = table.view(-1, width), table.as_strided((len(ids), width), (width, 1))
-    waiting = table.new_empty(len(ids), min(width, ROW))  # a cache line of each row at a time
+    waiting = table.new_empty(len(ids) * min(width, ROW))  # a cache line of each row at a time
     for source, target in zip(old.split(ROW, 1), new.split(ROW, 1), strict=True):
-        target.copy_(torch.index_select(source, 0, ids, out=waiting))
+        room_for_it = waiting[: target.numel()].view(target.shape)
+        target.copy_(torch.index_select(source, 0, ids, out=room_for_it))
     return new.view(shape)

@@ -4,34 +4,45 @@ import os
 import time
 import warnings
 from collections import deque
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from contextlib import AbstractContextManager, nullcontext
 from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
 
-import torch
-
 from splatwise.backends import home_device, use_backend
-from splatwise.captures import Camera, Capture, View
+from splatwise.backends.interface import Feature
+from splatwise.captures import Camera, Capture
 from splatwise.captures.masks import find_masks
 from splatwise.captures.photos import read_mask
 from splatwise.captures.staging import staging_of
-from splatwise.core import ranks
+from splatwise.core.camera import lens_of
 from splatwise.core.errors import InputError
+from splatwise.core.lens_tables import LensKind
+from splatwise.core.ranks import Ranks
 from splatwise.core.signals import HeldSignals
 from splatwise.core.splats import Splats
+from splatwise.evaluation.splits import hold_out
 from splatwise.priors.depth import Priors
 from splatwise.priors.seeding import fill_holes
+from splatwise.training.appearance.base import ImageModule
+from splatwise.training.appearance.matting import Matting
 from splatwise.training.checkpoint import Checkpoint, Header, write_checkpoint
 from splatwise.training.config import TrainConfig, check_together
-from splatwise.training.held_out import evaluate, hold_out
-from splatwise.training.photo_cache import PhotoCache, Wanted, cache_budget, decode
+from splatwise.training.densify.base import Densifier
+from splatwise.training.densify.strategy import Strategy
+from splatwise.training.held_out import evaluate
+from splatwise.training.losses.base import Loss
+from splatwise.training.parts import OwnParts, Parts
+from splatwise.training.photo_cache import PhotoCache, Wanted, cache_budget
 from splatwise.training.plan import Plan
 from splatwise.training.provenance import Provenance, check_settings
+from splatwise.training.recipes import RECIPES
+from splatwise.training.schedules import Schedule
 from splatwise.training.start import starting_splats, with_init
 from splatwise.training.state import TrainState
-from splatwise.training.step.backend_selection import choose_backend
+from splatwise.training.step.backend_selection import Workload, choose_backend, describe_backend
+from splatwise.training.step.planes import PlaneLayout
 
 _PHOTOS_AHEAD = 8
 
@@ -53,34 +64,54 @@ class StepReport:
 class Trainer:
     """Fits Gaussians to a capture's photos, in the capture's own coordinates.
 
-    >>> splats = Trainer(load_capture("garden"), TrainConfig(steps=3000)).train()
+    In a process group, every rank must make the same calls.
 
-    `resume` is a checkpoint to go on from; `config` then defaults to the one saved in it. In a
-    process group, every rank must make the same calls.
+    Args:
+        capture: As from `load_capture`.
+        config: The settings. By default those saved in `resume`, or else `TrainConfig()`.
+        resume: A checkpoint to go on from. The other arguments must be as they were then.
+        start: Gaussians to start from in place of the capture's points, with any attributes.
+        losses: In place of `[PhotometricLoss()]`. Those that `config` turns on are added.
+        modules: Applied to each render in order, after exposure and before the mask.
+        densifier: A `Densifier` or any gsplat `Strategy`, in place of the recipe's.
+        schedule: In place of the recipe's.
+
+    Example:
+        >>> trainer = Trainer(load_capture("garden"), TrainConfig(steps=3000))  # doctest: +SKIP
+        >>> save("garden.ply", trainer.train(checkpoint="garden.npz"))  # doctest: +SKIP
     """
 
     def __init__(
-        self, capture: Capture, config: TrainConfig | None = None, *, resume: AnyPath | None = None
+        self,
+        capture: Capture,
+        config: TrainConfig | None = None,
+        *,
+        resume: AnyPath | None = None,
+        start: Splats | None = None,
+        losses: Sequence[Loss] | None = None,
+        modules: Sequence[ImageModule] = (),
+        densifier: Densifier | Strategy | None = None,
+        schedule: Schedule | None = None,
     ) -> None:
+        own, self._ranks = OwnParts(losses, modules, densifier, schedule), Ranks.current()
         with nullcontext() if resume is None else Checkpoint(Path(resume)) as saved:
             self.config = config = config or (saved.header.config if saved else TrainConfig())
             if saved:
                 check_settings(config, saved.header.config, saved.path)
             check_together(config)
+            own.check(config)
             self._views, self._held_out = (
                 hold_out(capture.views) if config.eval else (list(capture.views), [])
             )
-            self._masks = find_masks(config.masks, capture.views) if config.masks else {}
-            self.plan = self._begin(capture, saved)
+            masks = find_masks(config.masks, capture.views) if config.masks else {}
+            self._matting = Matting(config.background, masks, config.mask_mode)
+            self.plan = self._begin(capture, start, own, saved)
             self.steps_done, self.seconds, self._not_finite = 0, 0.0, 0
             if saved and saved.header.step:
                 self._restore(saved)
 
-        views, masks = self._views, self._masks
-        self._photos = PhotoCache(
-            lambda index: decode(views[index], masks.get(views[index]), config),
-            cache_budget(config),
-        )
+        views, decode = self._views, self._matting.decode
+        self._photos = PhotoCache(lambda index: decode(views[index]), cache_budget(config))
         self._upcoming: deque[list[Wanted]] = deque()  # from step `steps_done` on
 
     @property
@@ -104,13 +135,14 @@ class Trainer:
 
     def describe(self) -> str:
         """One line on what is to be done, and how."""
-        plan = self.plan
+        plan, count = self.plan, self._ranks.count
         start = f"Resuming after {self.steps_done:,} of " if self.steps_done else ""
         with self._backend():
-            return (
-                f"{start}{plan.steps:,} steps on {plan.views:,} photos, "
-                f"with at most {plan.max_gaussians:,} Gaussians. {self._train_state.describe()}"
-            )
+            where = describe_backend() + (f" in {count} ranks" if count > 1 else "")
+        return (
+            f"{start}{plan.steps:,} steps on {plan.views:,} photos, "
+            f"with at most {plan.max_gaussians:,} Gaussians, on {where}."
+        )
 
     def step(self) -> float:
         """Learn from the next photos, and return the loss on them."""
@@ -118,10 +150,12 @@ class Trainer:
             raise ValueError(f"All {self.plan.steps} steps have been taken.")
         start = time.perf_counter()
         self._look_ahead()
-        photos = [self._photos.take(wanted) for wanted in self._upcoming[0]]
+        photos = [(wanted[0], self._photos.take(wanted)) for wanted in self._upcoming[0]]
         with self._backend():
             result = self._train_state.step(self.steps_done, photos)
         self._upcoming.popleft()
+        if self.num_gaussians > (self.config.max_gaussians or self.num_gaussians):
+            warnings.warn("the densifier has grown the model past max_gaussians", stacklevel=2)
         self.steps_done += 1
         self._not_finite += result.not_finite
         self.seconds += time.perf_counter() - start
@@ -157,9 +191,9 @@ class Trainer:
         progress = self.steps_done, self.seconds, self._not_finite
         header = Header(*progress, self.config, self.plan, self._provenance.inputs)
         state = self._train_state.arrays() if self.steps_done else ()
-        with ranks.together():
+        with self._ranks.together():
             try:
-                if ranks.is_first():
+                if self._ranks.is_first:
                     write_checkpoint(Path(path), header, self._provenance.cameras, state)
             finally:
                 deque(state, maxlen=0)  # every rank has a part in every array, written or not
@@ -169,25 +203,21 @@ class Trainer:
 
         The folder `pictures`, if given, gets each photo beside its render.
         """
-        return self.score(self.splats(), pictures if ranks.is_first() else None)
+        return self.score(self.splats(), pictures if self._ranks.is_first else None)
 
     def score(self, splats: Splats, pictures: AnyPath | None = None) -> dict[str, Any]:
         """As `evaluate`, for any model of this capture. One rank may call this alone."""
         if not self._held_out:
             raise ValueError("No photos were held out: use TrainConfig(eval=True).")
+        staging = replace(splats.staging, antialiased=self.config.antialiased)
         with self._backend():
             return evaluate(
-                splats.to(home_device()),
+                replace(splats, staging=staging).to(home_device()),
                 self._held_out,
+                self._matting,
                 scene_scale=self.plan.scene_scale,
-                antialiased=self.config.antialiased,
                 pictures=None if pictures is None else Path(pictures),
-                config=self.config,
-                photo_of=self._held_out_photo,
             )
-
-    def _held_out_photo(self, view: View) -> torch.Tensor:
-        return torch.from_numpy(decode(view, self._masks.get(view), self.config))
 
     def _reported_step(self, callback: Callable[[StepReport], object] | None) -> None:
         loss = self.step()
@@ -206,9 +236,11 @@ class Trainer:
     def _backend(self) -> AbstractContextManager[None]:
         return use_backend(self._backend_name)
 
-    def _begin(self, capture: Capture, saved: Checkpoint | None) -> Plan:
-        """Make the learner as it is before the first step, and return its plan."""
-        config, views, masks = self.config, self._views, self._masks
+    def _begin(
+        self, capture: Capture, start: Splats | None, own: OwnParts, saved: Checkpoint | None
+    ) -> Plan:
+        """Make the state as it is before the first step, and return its plan."""
+        config, views, masks = self.config, self._views, self._matting.masks
         if masks and not any(read_mask(masks[view]).any() for view in views):
             raise InputError(f"the masks in {config.masks} are all black, which hides everything")
         priors = None
@@ -216,34 +248,59 @@ class Trainer:
             measured = capture.points[:0] if capture.guessed else capture.points
             priors = Priors(config.depth, views, measured, config.depth_kind)
         maps = list(priors.files.values()) if priors else []
-        seeded, given = with_init(capture, config)
-        self._provenance = Provenance.of(capture, list(masks.values()), maps, config.init)
+        seeded, given = with_init(capture, config, start)
+        self._provenance = Provenance.of(
+            capture, list(masks.values()), maps, config.init, start, own.names()
+        )
         if saved:
             self._provenance.check(saved)
         capture = seeded
-        if priors and not config.init:
-            capture = fill_holes(capture, priors, lambda v: decode(v, masks.get(v), config))
-        plan = saved.header.plan if saved else Plan.of(capture, views, config, len(given or ()))
+        if priors and not config.init and start is None:
+            capture = fill_holes(capture, priors, self._matting.decode)
+        if saved:
+            plan = saved.header.plan
+        else:
+            plan = RECIPES[config.strategy].plan(capture, views, config, len(given or ()))
         if (last := max(config.eval_steps, default=0)) > plan.steps:
             raise InputError(f"eval_steps has {last}, but the run has {plan.steps} steps")
 
-        self._backend_name = choose_backend(config, views)
         start = starting_splats(capture, given, config, plan.max_gaussians)
         del given  # of which `start` may be a copy
+        work = self._workload(plan, start, own)
+        self._backend_name = choose_backend(
+            config.backend, work, deterministic=config.deterministic
+        )
         with self._backend():
-            self._train_state = TrainState(start, views, config, plan, priors)
+            setting = views, start.means, self._matting, priors, home_device()
+            parts = Parts(own, config, plan, *setting)
+            self._train_state = TrainState(start, views, config, plan, parts)
         self._staging = staging_of(capture, antialiased=config.antialiased)
         return plan
 
+    def _workload(self, plan: Plan, start: Splats, own: OwnParts) -> Workload:
+        config, cameras = self.config, [view.camera for view in self._views]
+        bent = any(lens_of(camera)[0] is not LensKind.PINHOLE for camera in cameras)
+        if bent and start.flat:
+            raise InputError("a 2DGS model cannot be drawn through a wide fisheye lens; use 3dgs")
+        features = [Feature.SURFELS] * start.flat + [Feature.LENSES] * bent
+        features += [Feature.RANKS] * (self._ranks.count > 1)
+        channels = PlaneLayout.of([*(own.losses or ()), *own.modules], start.attributes).channels
+        normals = channels.normals or bool(config.normal_weight)
+        depth = channels.depth or bool(normals or config.depth or config.distortion_weight)
+        pixels = max(camera.width * camera.height for camera in cameras)
+        total = channels._replace(normals=normals, depth=depth).total
+        return Workload(features, plan.max_gaussians, pixels, total)
+
     def _restore(self, saved: Checkpoint) -> None:
-        saved.check_state(self._train_state.arrays())
-        if (writers := len(saved.read("shares"))) != ranks.count():
+        state = self._train_state
+        saved.check_state(state.arrays(own=False), state.model.table_names(), state.parts.own_state)
+        if (writers := len(saved.read("shares"))) != self._ranks.count:
             warnings.warn(
-                f"{saved.path} was written by {writers} ranks, and is resumed on {ranks.count()}; "
-                "the model will differ slightly from an unbroken run's",
+                f"{saved.path} was written by {writers} ranks, and is resumed on "
+                f"{self._ranks.count}; the model will differ slightly from an unbroken run's",
                 stacklevel=3,
             )
-        self._train_state.restore(saved.read)
+        state.restore(saved.names(), saved.read)
         header = saved.header
         self.steps_done, self.seconds = header.step, header.seconds
         self._not_finite = header.not_finite

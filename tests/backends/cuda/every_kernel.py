@@ -5,15 +5,13 @@ from unittest.mock import patch
 import torch
 
 import splatwise
-from splatwise.backends import backend_for
-from splatwise.backends.cuda import binning
+from splatwise.backends.cuda import binning, splitting
 from splatwise.backends.cuda.compositing import Reduction
-from splatwise.backends.state import Update
 from splatwise.cuda import _wrapper
-from splatwise.training.step.fused import fused_step
+from splatwise.training.step import train_step
 from tests.harness import Backend
 from tests.scenes import cloud
-from tests.training.steps import RATES, model_and_cameras, run
+from tests.training.steps import MODES, run
 
 
 def run_every_kernel():
@@ -26,15 +24,14 @@ def run_every_kernel():
     atomic.render(scene, with_ut=True, with_eval3d=True)
     with patch.object(binning, "_MAX_SHORT", 0), splatwise.use_backend("cuda"):
         for reduction in Reduction:
-            with patch.object(backend_for(RATES), "reduction", reduction):
+            with patch.object(splitting, "REDUCTION", reduction):
                 atomic.render(scene, with_ut=True)
     ordered.render(scene, camera_model="ortho", with_eval3d=True, render_mode="RGB-d")
 
     meta = splatwise.rasterization(**scene, packed=False)[2]
     with splatwise.use_backend("cuda"):
-        run(fused_step, 3, scene={"count": 30, "size": (20, 18)}, sh_degree=3)
-        state = model_and_cameras(3)[0].state
-        backend_for(RATES).adam(state, state.values.clone(), state.sh.clone(), Update(1, RATES, 1))
+        for mode in ("degree 3", "2dgs batch of all", "wide fisheye batch of all"):
+            run(train_step, scene={"count": 30, "size": (20, 18)}, steps=2, **MODES[mode])
         _wrapper.rasterize_to_indices_in_range(
             *(0, 9, torch.ones(1, 18, 20), meta["means2d"], meta["conics"], meta["opacities"]),
             *(20, 18, 16, meta["isect_offsets"], meta["flatten_ids"]),

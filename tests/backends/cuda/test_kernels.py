@@ -10,7 +10,6 @@ import torch
 
 import splatwise
 from splatwise import FallbackWarning
-from splatwise.backends import backend_for
 from splatwise.backends.cuda import backend, binning, splitting
 from splatwise.backends.cuda.compositing import Reduction
 from tests.backends.cuda.every_kernel import run_every_kernel
@@ -20,10 +19,6 @@ from tests.modes import in_mode
 from tests.scenes import cloud, pile
 
 slow = pytest.mark.slow
-
-
-def chosen(cuda):
-    return backend_for(torch.zeros(1, device=cuda.device))
 
 
 def in_order(cuda):
@@ -44,7 +39,7 @@ def emulator():
 )
 def test_each_reduction_gives_the_gradients(cuda, reduction, channels, absgrad):
     scene = cloud(600, 2, channels=channels, backgrounds=True) | {"absgrad": absgrad}
-    with patch.object(chosen(cuda), "reduction", reduction):
+    with patch.object(splitting, "REDUCTION", reduction):
         assert_close(cuda.render(scene), EXACT.render(scene))
 
 
@@ -89,7 +84,7 @@ def test_cuda_bits_follow_the_schedule_unless_torch_is_deterministic(emulator):
 def test_cuda_shuffles_for_each_splat(emulator, reduction, count, shuffles):
     scene, emulated = pile(count, opacity=0.1, scale=3.0, size=(8, 4)), Backend("cuda")
     emulator.shuffles.clear()
-    with splatwise.use_backend("cuda"), patch.object(chosen(emulated), "reduction", reduction):
+    with splatwise.use_backend("cuda"), patch.object(splitting, "REDUCTION", reduction):
         emulated.render(scene)
     assert emulator.shuffles["BlendBackward"] == shuffles
 

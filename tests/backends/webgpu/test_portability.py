@@ -13,14 +13,13 @@ import torch
 
 from splatwise import spatial, use_backend
 from splatwise.backends.webgpu import shaders
-from splatwise.training.step import self_test
-from splatwise.training.step.autograd import autograd_step
+from splatwise.training.step import self_test, train_step
 from tests.backends.test_compositing import CONIC, composited, on_screen
 from tests.harness import Backend
 from tests.modes import in_mode
 from tests.scenes import cloud
 from tests.support import program
-from tests.training.steps import run
+from tests.training.steps import MODES, run
 
 pytestmark = pytest.mark.slow
 
@@ -37,7 +36,7 @@ def tour(device):
     """Every kernel, and the compositor with its largest and its smallest slots."""
     self_test.check("webgpu", torch.device("cpu"))
     with use_backend("webgpu"):
-        run(autograd_step)
+        run(train_step, steps=1, wants_screens=True, **MODES["batch of all"])
     wide = in_mode("covars absgrad", cloud(40, channels=6))
     surface = on_screen(cloud(40), CONIC, 7)
     for subgroups in {False, device.limits.subgroups}:

@@ -6,12 +6,29 @@ import importlib.util
 
 import torch
 
-from splatwise.backends.cpu.backend import CpuBackend
+from splatwise.backends.cpu import compositing, l1_ssim, pairs, projection, shading, training
+from splatwise.backends.cpu.launch import Kernels
+from splatwise.backends.kernel_backend import KernelBackend, Stages
+
+_STAGES = Stages(
+    cull=projection.cull,
+    project=projection.project,
+    localize=projection.localize,
+    cast_rays=projection.cast_rays,
+    shade=shading.shade,
+    composite=compositing.composite,
+    trace=compositing.trace,
+    list_pairs=pairs.list_pairs,
+    l1_ssim_loss=l1_ssim.l1_ssim_loss,
+    preprocess=training.preprocess,
+    adam=training.adam,
+)
 
 
 @functools.cache
-def load(instruction_set: str) -> CpuBackend:
-    return CpuBackend(instruction_set, importlib.import_module(f"splatwise._cpu_{instruction_set}"))
+def load(instruction_set: str) -> KernelBackend[Kernels]:
+    kernels = Kernels(importlib.import_module(f"splatwise._cpu_{instruction_set}"))
+    return KernelBackend(f"cpu:{instruction_set}", kernels, _STAGES)
 
 
 @functools.cache

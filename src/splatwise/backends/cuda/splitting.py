@@ -1,6 +1,7 @@
-"""Compositing a picture that has too many (splat, tile) pairs, a window of tiles at a time."""
+"""Compositing: whole, or with too many (splat, tile) pairs a window of tiles at a time."""
 
 import functools
+import warnings
 from collections.abc import Callable, Iterator
 from contextlib import suppress
 from typing import TypeVar
@@ -9,12 +10,43 @@ import torch
 from torch import Tensor
 
 from splatwise.backends.cuda.binning import TILE, CrowdedError
-from splatwise.backends.cuda.compositing import Frame, Reduction
+from splatwise.backends.cuda.compositing import MAX_CHANNELS, Frame, Reduction
 from splatwise.backends.cuda.launch import Launcher
-from splatwise.backends.interface import Gradients, RasterInputs, RasterSettings
+from splatwise.backends.interface import Gradients, RasterInputs, RasterSettings, Stage
+from splatwise.backends.reference import ReferenceBackend
 from splatwise.backends.rows import Rows
+from splatwise.core.errors import FallbackWarning
+
+REDUCTION = Reduction.FOLDING  # the others are there to be measured against
 
 _Result = TypeVar("_Result")
+
+
+def composite(
+    launch: Launcher, inputs: RasterInputs, raster: RasterSettings, rows: Rows, ordered: bool
+) -> Stage:
+    """If `ordered`, or while torch is set to be deterministic, no float is added atomically."""
+    if inputs.colors.shape[1] > MAX_CHANNELS:
+        reason = f"the cuda back end draws at most {MAX_CHANNELS} channels"
+        warnings.warn(f"{reason}; using the slow reference", FallbackWarning, stacklevel=1)
+        return ReferenceBackend().composite(inputs, raster, rows)
+    frame = _drawn(launch, inputs, raster, rows)
+
+    def pullback(*d_planes: Tensor | None) -> Gradients:
+        in_order = ordered or torch.are_deterministic_algorithms_enabled()
+        return frame.backward(d_planes, REDUCTION, in_order)
+
+    return frame.planes, pullback
+
+
+def trace(
+    launch: Launcher,
+    inputs: RasterInputs,
+    raster: RasterSettings,
+    rows: Rows,
+    transmittances: Tensor,
+) -> tuple[Tensor, Tensor]:
+    return _drawn(launch, inputs, raster, rows, transmittances).trace()
 
 
 class SplitFrame:
@@ -62,7 +94,7 @@ class SplitFrame:
             yield from self._each(half, use)
 
 
-def drawn(
+def _drawn(
     launch: Launcher,
     inputs: RasterInputs,
     raster: RasterSettings,

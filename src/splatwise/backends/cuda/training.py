@@ -5,41 +5,50 @@ import math
 import torch
 from torch import Tensor
 
-from splatwise.backends.cuda.launch import Arguments, Launcher, blocks_for, variant
+from splatwise.backends.cuda.launch import WARPS, Arguments, Launcher, blocks_for, variant
 from splatwise.backends.cuda.projection import culling_arguments, lens_arguments
-from splatwise.backends.interface import (
-    Gradients,
-    RasterInputs,
-    RasterSettings,
-    RenderView,
-    as_gradients,
-)
+from splatwise.backends.interface import Gradients, RasterInputs, as_gradients
 from splatwise.backends.rows import Rows
 from splatwise.backends.state import State, Update
+from splatwise.backends.step import CAMERA_FLOATS, RenderView
+from splatwise.backends.tensor_step import GradientSums, Preprocessed, empty_splats
+from splatwise.core.lens_tables import LensKind
 
 
-def preprocess(
-    launch: Launcher, state: State, view: RenderView
-) -> tuple[RasterInputs, RasterSettings, Rows]:
-    N, intrinsics, empty = len(state.values), view.projection.intrinsics, launch.empty
-    inputs = RasterInputs(empty(N, 2), empty(N, 3), empty(N), empty(N, 3))
-    radii, depths = empty(N, 2, dtype=torch.int32), empty(N)
-    arguments = _view_arguments(launch, state, view) | culling_arguments(view.projection)
-    arguments |= zip(RasterInputs._fields[:4], inputs, strict=False)
-    kernel = variant("Preprocess", view.degree)
-    launch("train", kernel, blocks_for(N), **arguments, radii=radii, depths=depths)
-    raster = RasterSettings(
-        intrinsics.width, intrinsics.height, 16, depths, radii, absgrad=view.absgrad
+def preprocess(launch: Launcher, state: State, view: RenderView) -> Preprocessed:
+    if (view.degree + 1) ** 2 - 1 > state.sh.shape[2]:
+        raise ValueError("the model lacks that SH degree")
+    count, settings = len(state.values), view.projection
+    primitive = "PreprocessedSurfel<float>" if settings.surfels else "PreprocessedGaussian<float>"
+    is_pinhole = settings.intrinsics.lens is LensKind.PINHOLE
+    parameters = primitive, view.degree, is_pinhole, view.channels.normals
+    arguments = _model(state) | _view(launch, view)
+    inputs, raster = empty_splats(view, count, launch.empty)
+    launch(
+        *("train", variant("Preprocess", *parameters), blocks_for(count)),
+        **arguments,
+        **culling_arguments(settings),
+        **dict(zip(RasterInputs._fields[:4], inputs, strict=False)),
+        radii=raster.radii,
+        depths=raster.depths,
+        sorts_by_distance=view.sorts_by_distance,
     )
-    return inputs, raster, Rows.dense(1, 1, N, launch.device)
 
+    def pullback(
+        d: Gradients, update: Update, sums: GradientSums | None
+    ) -> tuple[int, Tensor | None]:
+        shares = (
+            launch.empty(blocks_for(count) * WARPS, CAMERA_FLOATS) if view.wants_camera else None
+        )
+        given = arguments | as_gradients(RasterInputs._fields[:4], d[:4])
+        given |= as_gradients(("values", "sh"), sums or (None, None))
+        given |= {"colors": inputs.colors, "absgrads": d[-1], "statistics": state.statistics}
+        given |= {"batch": float(view.batch), "camera_shares": shares}
+        kernel = variant("PreprocessBackward", *parameters, view.wants_camera)
+        not_finite = _step(launch, "train", kernel, state, update, given)
+        return not_finite, None if shares is None else shares.sum(0)
 
-def backward_and_step(
-    launch: Launcher, state: State, view: RenderView, colors: Tensor, d: Gradients, update: Update
-) -> int:
-    arguments = _view_arguments(launch, state, view) | as_gradients(RasterInputs._fields[:4], d[:4])
-    arguments |= {"colors": colors, "absgrads": d[-1], "statistics": state.statistics}
-    return _step(launch, "train", variant("BackwardAndStep", view.degree), state, update, arguments)
+    return Preprocessed(inputs, raster, Rows.dense(1, 1, count, launch.device), pullback)
 
 
 def adam(launch: Launcher, state: State, d_values: Tensor, d_sh: Tensor, update: Update) -> int:
@@ -80,14 +89,17 @@ def _model(state: State) -> Arguments:
     return sizes | {"values": state.values, "sh": state.sh}
 
 
-def _view_arguments(launch: Launcher, state: State, view: RenderView) -> Arguments:
-    if (view.degree + 1) ** 2 - 1 > state.sh.shape[2]:
-        raise ValueError("the model lacks that SH degree")
-    settings = view.projection
-    camera = {"viewmat": view.viewmat, "eye": view.eye, "Ks": settings.intrinsics.Ks}
-    return (
-        _model(state)
-        | lens_arguments(settings.intrinsics)
-        | {name: launch.upload(x) for name, x in camera.items()}
-        | {"eps2d": float(settings.eps2d), "antialiased": settings.antialiased}
-    )
+def _view(launch: Launcher, view: RenderView) -> Arguments:
+    settings, intrinsics = view.projection, view.projection.intrinsics
+    camera = {"viewmat": view.viewmat, "eye": view.eye, "Ks": intrinsics.Ks}
+    if intrinsics.lens_parameters is not None:
+        camera["lens_parameters"] = intrinsics.lens_parameters
+    numbers = launch.upload(torch.cat([x.flatten() for x in camera.values()]))  # one transfer
+    return {
+        **lens_arguments(intrinsics),
+        **dict(zip(camera, numbers.split([x.numel() for x in camera.values()]), strict=True)),
+        "eps2d": float(settings.eps2d),
+        "antialiased": settings.antialiased,
+        "channels": view.channels.total,
+        "has_depth": view.channels.depth,
+    }

@@ -25,9 +25,12 @@ from splatwise.backends.reference import (
     l1_ssim,
     pairs,
     projection,
+    training,
 )
 from splatwise.backends.rows import Rows
 from splatwise.backends.state import State, Update
+from splatwise.backends.step import RenderView, Stepper
+from splatwise.backends.tensor_step import Preprocessed, TensorStepper
 
 
 class ReferenceBackend:
@@ -87,6 +90,15 @@ class ReferenceBackend:
 
     def adam(self, state: State, d_values: Tensor, d_sh: Tensor, update: Update) -> int:
         return adam.adam(state, d_values, d_sh, update)
+
+    def preprocess(self, state: State, view: RenderView) -> Preprocessed:
+        return training.preprocess(state, view)
+
+    def fits(self, gaussians: int, pixels: int, channels: int) -> bool:
+        return True
+
+    def hold(self, state: State) -> Stepper:
+        return TensorStepper(self, state)
 
 
 def _traced(function: Callable[..., Sequence[Tensor]], inputs: Sequence[Tensor | None]) -> Stage:

@@ -17,10 +17,9 @@ from splatwise.backends.interface import (
 )
 from splatwise.backends.reference import pairs
 from splatwise.backends.rows import Rows
-from splatwise.backends.state import State, Update
+from splatwise.backends.state import State
 from splatwise.backends.webgpu import compositing, l1_ssim, projection, shading, training
 from splatwise.backends.webgpu.device import Device
-from splatwise.backends.webgpu.state import adam
 
 
 class WebGpuBackend:
@@ -54,11 +53,8 @@ class WebGpuBackend:
     ) -> Stage:
         return l1_ssim.l1_ssim_loss(self.device, image, target, l1_weight, ssim_weight)
 
-    def adam(self, state: State, d_values: Tensor, d_sh: Tensor, update: Update) -> int:
-        return adam(self.device, state, d_values, d_sh, update)
-
-    def fits(self, gaussians: int, pixels: int) -> bool:
-        return training.fits(self.device, gaussians, pixels)
+    def fits(self, gaussians: int, pixels: int, channels: int) -> bool:
+        return training.fits(self.device, gaussians, pixels, channels)
 
     def hold(self, state: State) -> training.DeviceStepper:
         return training.DeviceStepper(self.device, state, self._images)

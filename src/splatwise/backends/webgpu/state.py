@@ -52,23 +52,21 @@ class DeviceState:
         sizes = {"count": page.size, "sh_vectors": self.sh_width // 4}
         return sizes | {name: page.buffers[name] for name in names}
 
+    def sums(self, page: StatePage) -> dict[str, Any]:
+        """The buffers in which a batch's gradients add up, until `adam` uses them."""
+        for name in ("values", "sh"):
+            if f"d_{name}" not in page.buffers:
+                page.buffers[f"d_{name}"] = self._device.zeros(len(page.buffers[name]))
+        return {name: page.buffers[name] for name in ("d_values", "d_sh")}
 
-def adam(device: Device, state: State, d_values: Tensor, d_sh: Tensor, update: Update) -> int:
-    held, not_finite = DeviceState(device, state), device.zeros(1)
-    changed = [name for name in State._fields if name != "statistics"]
-    for page in held.pages:
-        device.run(
-            _ADAM,
-            groups_for(page.size),
-            **held.arguments(page, *changed),
-            **update_arguments(update),
-            d_values=upload(device, d_values[page.span]),
-            d_sh=upload(device, d_sh[page.span]),
-            not_finite=not_finite,
-        )
-    for name in changed:
-        getattr(state, name).copy_(held.read(name))
-    return int(device.download(not_finite, np.uint32)[0])
+    def adam(self, update: Update) -> int:
+        not_finite = self._device.zeros(1)
+        for page in self.pages:
+            given = self.arguments(page, "values", "moments", "sh", "sh_moments", "stepped")
+            given |= self.sums(page) | update_arguments(update)
+            self._device.run(_ADAM, groups_for(page.size), **given, not_finite=not_finite)
+            del page.buffers["d_values"], page.buffers["d_sh"]
+        return int(self._device.download(not_finite, np.uint32)[0])
 
 
 def update_arguments(update: Update) -> dict[str, Any]:

@@ -1,37 +1,40 @@
-"""The stages of the fused step on a state that stays on the device. Launches `train.wgsl`."""
+"""The training step on a state that stays on the device. Launches `kernels/wgsl/train.wgsl`."""
 
-from typing import Any, NamedTuple
+from collections.abc import Sequence
+from typing import Any
 
 import numpy as np
 import torch
 from torch import Tensor
 from torch.utils.weak import WeakIdKeyDictionary
 
-from splatwise.backends.interface import RenderView
+from splatwise.backends.interface import Gradients
 from splatwise.backends.state import State, Update
-from splatwise.backends.stepping import LossTarget, l1_ssim_of_tensors
+from splatwise.backends.step import LossTarget, RenderView, ScreenSplats, ViewResult
 from splatwise.backends.webgpu import l1_ssim
 from splatwise.backends.webgpu.binning import SPLAT_WORDS, TILE, SplatChunk, Window
 from splatwise.backends.webgpu.buffers import Buffer
 from splatwise.backends.webgpu.device import Device
-from splatwise.backends.webgpu.frame import SHAPE_WORDS, Frame
+from splatwise.backends.webgpu.frame import SHAPE_WORDS, Frame, most_pixels
 from splatwise.backends.webgpu.projection import camera_arguments
 from splatwise.backends.webgpu.shaders import LANES, groups_for, kernel
 from splatwise.backends.webgpu.sorting import sort
-from splatwise.backends.webgpu.state import DeviceState, update_arguments
-from splatwise.backends.webgpu.tensors import download, spans, upload
+from splatwise.backends.webgpu.state import DeviceState, StatePage, update_arguments
+from splatwise.backends.webgpu.tensors import column_sums, columns, download, spans, upload
 
 MAX_PHOTO_BYTES = 2 << 30  # WebGPU does not say how much memory there is
 
-_GRADIENT_WORDS = SHAPE_WORDS + 3
-# All that a step brings back but its number of pairs: the count not finite, and then for each
-# channel the score and the gradient of the gain.
+# All that the usual step brings back but its number of pairs: the count not finite, and then for
+# each channel the score and the gradient of the gain.
 _SCORES, _D_GAINS, REPORT_WORDS = 1, 4, 7
+_PLACED = (2, 2, 1, 1)  # the widths of radii, centre, depth and opacity
+_CAMERA_VECTORS = 5
 
 
-def fits(device: Device, gaussians: int, pixels: int) -> bool:
-    """The state comes in pages, but a step draws one deck on one window."""
-    return max(gaussians * _GRADIENT_WORDS, pixels * 3) <= device.limits.words
+def fits(device: Device, gaussians: int, pixels: int, channels: int) -> bool:
+    """The state comes in pages, but a step draws one chunk of splats on one window."""
+    room = most_pixels(device, channels, surface=channels > 3)  # which needs a channel of depth
+    return gaussians * (SHAPE_WORDS + channels) <= device.limits.words and pixels <= room
 
 
 class ImageCache:
@@ -49,96 +52,143 @@ class ImageCache:
         return buffer
 
 
-class _Render(NamedTuple):
-    view: RenderView
-    frame: Frame
-    image: Buffer
-    background: list[float]
-
-
-class _LossGrad(NamedTuple):
-    d_image: Buffer
-    report: Buffer
-    gains: Tensor | None = None
-    score: float = 0.0  # on top of those in the report
-
-
 class DeviceStepper(DeviceState):
     def __init__(self, device: Device, state: State, images: ImageCache) -> None:
         super().__init__(device, state)
         self._images = images
 
-    def draw(self, view: RenderView, background: Tensor | None) -> _Render:
-        device, intrinsics = self._device, view.projection.intrinsics
-        splats, colors, keys = (device.empty(self.size * words) for words in (SPLAT_WORDS, 3, 1))
-        self._run(
-            "preprocess",
-            view,
-            ("values", "sh", "statistics"),
-            splats=splats,
-            colors=colors,
-            keys=keys,
-        )
+    def has_kernel_for(self, view: RenderView, target: LossTarget) -> bool:
+        return True
+
+    def draw(self, view: RenderView) -> "_Drawing":
+        return _Drawing(self._device, self, self._images, view)
+
+
+class _Drawing:
+    def __init__(
+        self, device: Device, state: DeviceState, images: ImageCache, view: RenderView
+    ) -> None:
+        self._device, self._state, self._images, self._view = device, state, images, view
+        size, channels, intrinsics = state.size, view.channels.total, view.projection.intrinsics
+        splats, colors, keys = (device.empty(size * words) for words in (SPLAT_WORDS, channels, 1))
+        self._placed = device.zeros(size * sum(_PLACED)) if view.wants_screen else None
+        given = {"splats": splats, "colors": colors, "keys": keys, "placed": self._placed}
+        given["features"] = None if view.features is None else upload(device, view.features)
+        for page in state.pages:
+            self._run("preprocess", page, ("values", "sh", "statistics"), **given)
+        self._behind = [0.0] * channels
+        if view.background is not None:
+            self._behind[:3] = view.background.tolist()
+        window = Window(0, 0, intrinsics.width, intrinsics.height)
         chunk = SplatChunk(splats, colors, sort(device, keys)[1])
-        behind = [0.0] * 3 if background is None else background.tolist()
-        frame = Frame(device, [chunk], Window(0, 0, intrinsics.width, intrinsics.height), behind)
-        return _Render(view, frame, frame.draw(), behind)
+        self._frame = Frame(device, [chunk], window, self._behind, view.surface)
+        self._image = self._frame.draw()
 
-    def l1_ssim_loss(
-        self, render: _Render, target: LossTarget, l1_weight: float, ssim_weight: float
-    ) -> _LossGrad:
-        device, window = self._device, render.frame.window
+    def planes(self) -> Sequence[Tensor]:
+        frame = self._frame
+        alpha = 1 - self._download(frame.final_transmittances).abs_()
+        surface = [frame.distortion, frame.median] if self._view.surface else []
+        return self._download(self._image), alpha, *map(self._download, surface)
+
+    def backward(self, upstream: Gradients | LossTarget, update: Update) -> ViewResult:
+        device, view, state = self._device, self._view, self._state
         report = device.zeros(REPORT_WORDS)
-        if target.raw is None:  # it may be developed by any function of torch's
-            image = download(device, render.image, 1, window.height, window.width, 3)
-            score, d_render = l1_ssim_of_tensors(
-                lambda x, y: l1_ssim.l1_ssim_loss(device, x, y, l1_weight, ssim_weight),
-                image,
-                target,
+        width = SHAPE_WORDS + view.channels.total
+        gradients = device.zeros(state.size * width)
+        if isinstance(upstream, LossTarget):
+            self._frame.backward(
+                self._l1_ssim_loss(upstream, report), None, view.absgrad, [gradients]
             )
-            return _LossGrad(upload(device, d_render), report, score=float(score))
+        else:
+            d_image, d_transmittances = self._uploaded(*upstream[:2])
+            d_surface = (x if x is None else upload(device, x) for x in upstream[2:])
+            self._frame.backward(d_image, d_transmittances, view.absgrad, [gradients], *d_surface)
 
-        d_image, gains = device.empty(len(render.image)), target.raw.gains
+        d_camera = self._camera_gradient(gradients) if view.wants_camera else None
+        given = update_arguments(update) | {"gradients": gradients, "not_finite": report}
+        for page in state.pages:
+            if view.batch > 1:
+                self._run(
+                    "accumulate", page, ("values", "sh", "statistics"), **given, **state.sums(page)
+                )
+            else:
+                self._run("backward_and_step", page, State._fields, **given)
+
+        not_finite, scores, d_gains = np.split(device.download(report), [_SCORES, _D_GAINS])
+        if isinstance(upstream, LossTarget) and upstream.gains is not None:
+            upstream.gains.backward(torch.from_numpy(d_gains))
+        result = ViewResult(int(not_finite.view(np.uint32)[0]), sum(scores.tolist()), d_camera)
+        if view.features is None and self._placed is None:
+            return result
+        table = download(device, gradients, state.size, width)
+        d_features = table[:, SHAPE_WORDS:][:, view.channels.feature_columns]
+        return result._replace(
+            d_features=None if view.features is None else d_features, screen=self._screen(table)
+        )
+
+    def _l1_ssim_loss(self, target: LossTarget, report: Buffer) -> Buffer:
+        """The image's gradient. The scores, and the gradient of any gains, go into `report`."""
+        device, window, gains = self._device, self._frame.window, target.gains
+        d_image = device.empty(len(self._image))
         given: dict[str, Any] = {
-            "image": render.image,
+            "image": self._image,
             "photo": self._images[target.photo],
             "photo_channels": target.photo.shape[2],
-            "masked": target.raw.masked,
+            "masked": target.masked,
             "gains": [1.0] * 4 if gains is None else [*gains.tolist(), 1.0],
-            "background": [*render.background, 0.0],
-            "l1_weight": l1_weight / len(d_image),
-            "ssim_weight": ssim_weight / len(d_image),
+            "background": [*self._behind, 0.0],
+            "l1_weight": target.l1_weight / len(d_image),
+            "ssim_weight": target.ssim_weight / len(d_image),
         }
         places = [_SCORES] if gains is None else [_SCORES, _D_GAINS]
         for planes in spans(3, device.limits.words // (l1_ssim.SLOPE_WORDS * window.pixels)):
             count, size = planes.stop - planes.start, (window.width, window.height)
             sums = d_image, report, [place + planes.start for place in places]
             l1_ssim.l1_ssim_planes(device, count, size, *sums, first_plane=planes.start, **given)
-        return _LossGrad(d_image, report, gains)
+        return d_image
 
-    def backward_and_step(
-        self, render: _Render, loss_grad: _LossGrad, update: Update
-    ) -> tuple[float, int]:
-        device, view = self._device, render.view
-        gradients = device.zeros(self.size * _GRADIENT_WORDS)
-        render.frame.backward(loss_grad.d_image, None, view.absgrad, [gradients])
-        given = update_arguments(update) | {"gradients": gradients, "not_finite": loss_grad.report}
-        self._run("backward_and_step", view, State._fields, **given)
+    def _uploaded(self, d_image: Tensor | None, d_alpha: Tensor | None) -> tuple[Buffer, Buffer]:
+        """The gradients of the image and of the transmittances."""
+        window = self._frame.window
+        if d_image is None:
+            d_image = torch.zeros(1, window.height, window.width, len(self._behind))
+        d_transmittances = (d_image[..., :3] * d_image.new_tensor(self._behind[:3])).sum(-1, True)
+        if d_alpha is not None:
+            d_transmittances -= d_alpha
+        return upload(self._device, d_image), upload(self._device, d_transmittances)
 
-        not_finite, scores, d_gains = np.split(
-            device.download(loss_grad.report), [_SCORES, _D_GAINS]
-        )
-        if loss_grad.gains is not None:
-            loss_grad.gains.backward(torch.from_numpy(d_gains))
-        return loss_grad.score + sum(scores.tolist()), int(not_finite.view(np.uint32)[0])
+    def _camera_gradient(self, gradients: Buffer) -> Tensor:
+        shares = []
+        for page in self._state.pages:
+            own = self._device.empty(4 * _CAMERA_VECTORS * groups_for(page.size))
+            self._run(
+                "camera_backward", page, ("values", "sh"), gradients=gradients, camera_shares=own
+            )
+            shares.append(download(self._device, own, -1, _CAMERA_VECTORS, 4))
+        d = column_sums(torch.cat(shares))
+        return torch.cat([d[:3, :3].flatten(), d[:3, 3], d[3], d[4, :3]])
 
-    def _run(self, entry: str, view: RenderView, fields: tuple[str, ...], **given: Any) -> None:
-        used = (view.degree + 1) ** 2 - 1
-        if used > self.sh_width:
+    def _screen(self, gradients: Tensor) -> ScreenSplats | None:
+        if self._placed is None:
+            return None
+        placed = download(self._device, self._placed, -1, sum(_PLACED))
+        radii, means2d, depths, opacities = columns(placed, *_PLACED)
+        grad2d, _, absgrad2d = columns(gradients[:, :SHAPE_WORDS], 2, 4, 2)
+        return ScreenSplats(radii.int(), means2d, depths[:, 0], opacities[:, 0], grad2d, absgrad2d)
+
+    def _download(self, plane: Buffer) -> Tensor:
+        window = self._frame.window
+        return download(self._device, plane, 1, window.height, window.width, -1)
+
+    def _run(self, entry: str, page: StatePage, fields: Sequence[str], **given: Any) -> None:
+        view, used = self._view, (self._view.degree + 1) ** 2 - 1
+        if used > self._state.sh_width:
             raise ValueError("the model lacks that SH degree")
-        job = kernel("train.wgsl", entry, LANES=LANES, TILE=TILE, USED=used, VECTORS=-(-used // 4))
+        constants = {"USED": used, "VECTORS": -(-used // 4), "LANES": LANES, "TILE": TILE}
+        constants |= {"CHANNELS": view.channels.total, "BATCH": view.batch}
+        constants |= {"NORMALS": view.channels.normals, "DEPTH": view.channels.depth}
+        job = kernel("train.wgsl", entry, **constants)
         given |= camera_arguments(view.viewmat, view.projection.intrinsics.Ks[0], view.projection)
         given |= {"eye": [*view.eye.tolist(), 0.0]}
-        for page in self.pages:
-            own = self.arguments(page, *fields) | {"first": page.span.start}
-            self._device.run(job, groups_for(page.size), **own, **given)
+        given |= self._state.arguments(page, *fields) | {"first": page.span.start}
+        self._device.run(job, groups_for(page.size), **given)

@@ -61,6 +61,7 @@ class Adam {
   }
 
   bool steps_all() const { return skipped_ == Skipped::kStepped; }
+  bool moves_sh() const { return sh_rate_ != 0; }
   bool has_stepped(int64_t gaussian) const { return stepped_[gaussian] == count_; }
   void pass_over(int64_t gaussian) const {
     if (steps_all()) stepped_[gaussian] = count_;

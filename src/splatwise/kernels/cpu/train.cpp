@@ -1,7 +1,9 @@
-// The two ends of the fused training step, and Adam alone for the autograd step.
+// The two ends of the training step, for 3DGS and 2DGS.
 //
-//   expose  activations, projection and SH
-//   learn   SH and projection backward, the tallies and Adam, on the Gaussians that got a gradient
+//   preprocess           activations, projection and SH
+//   preprocess_backward  their backward pass and the densification statistics, on the Gaussians
+//                        that got a gradient; then Adam, or in a batch a sum of the gradients
+//   adam                 Adam by that sum
 //
 // Geometry runs with a Gaussian in each lane. The harmonics run along each Gaussian's own row.
 #include <atomic>
@@ -17,32 +19,38 @@ constexpr float kNoGradient[kRow] = {};
 struct RenderView {
   Model model;
   Rows rows;
-  Lens lens;
-  const float *viewmat, *eye;
-  float blur;
-  bool antialiased;
+  ViewSettings view;
+  const float* eye;
   int degree, sh_used;  // the coefficients after the first
+  int channels;
+  bool has_depth;
 
   explicit RenderView(const Arguments& a)
       : model(a),
         rows(a),
-        lens(Lenses(a, 1)[0]),
-        viewmat(a.array<const float>("viewmat", 16)),
+        view{a.array<const float>("viewmat", 16), Lenses(a, 1)[0], a.real("eps2d"),
+             a.flag("antialiased"), a.flag("has_normals")},
         eye(a.array<const float>("eye", 3)),
-        blur(a.real("eps2d")),
-        antialiased(a.flag("antialiased")),
         degree(a.integer("degree")),
-        sh_used(square(degree + 1) - 1) {
+        sh_used(square(degree + 1) - 1),
+        channels(a.integer("channels")),
+        has_depth(a.flag("has_depth")) {
     if (sh_used > model.sh_width) throw std::invalid_argument("the model lacks that SH degree");
+    if (channels < 3 + 3 * view.has_normals + has_depth) {
+      throw std::invalid_argument("there are too few channels");
+    }
   }
 
-  SW_INLINE Preprocessed<Float> project(const Picks& gaussians) const {
-    return {gather<kSh0>(gaussians.in(model.values, kRow)), Pose<Float>::of(viewmat), lens, blur,
-            antialiased};
+  SW_INLINE Vec<Float, kSh0> values_of(const Picks& gaussians) const {
+    return gather<kSh0>(gaussians.in(model.values, kRow));
+  }
+
+  SW_INLINE Vec<Float, 3> offset(const Vec<Float, 3>& mean) const {
+    return mean - Vec<Float, 3>{eye[0], eye[1], eye[2]};
   }
 
   SW_INLINE Normalized<Float, 3> direction(const Vec<Float, 3>& mean) const {
-    return Normalized(mean - Vec<Float, 3>{eye[0], eye[1], eye[2]}, kLeastViewDistance);
+    return Normalized(offset(mean), kLeastViewDistance);
   }
 
   // A row for each lane, laid out like one channel's coefficients.
@@ -68,16 +76,19 @@ struct RenderView {
 };
 
 // Like the projection kernels, it writes `drawn` or the rest.
+template <class Primitive>
 struct Preprocess : RenderView {
   Placement placement;
-  float *conics, *opacities, *colors;
+  bool sorts_by_distance;
+  float *shapes, *opacities, *colors;
 
   explicit Preprocess(const Arguments& a)
       : RenderView(a),
         placement(a, rows.count),
-        conics(a.optional<float>("shapes", rows.count * 3)),
+        sorts_by_distance(a.flag("sorts_by_distance")),
+        shapes(a.optional<float>("shapes", rows.count * Primitive::kShapeFloats)),
         opacities(a.optional<float>("opacities", rows.count)),
-        colors(a.optional<float>("colors", rows.count * 3)) {}
+        colors(a.optional<float>("colors", rows.count * channels)) {}
 
   void run() const {
     rows.for_each_span([&](const Span& span) {
@@ -86,17 +97,29 @@ struct Preprocess : RenderView {
   }
 
   SW_INLINE void preprocess(const Group& group) const {
+    const auto& [out, gaussians] = group;
     for (int lane = 0; colors && sh_used && lane < kLanes; ++lane) {
-      for (int c = 0; c < 3; ++c) __builtin_prefetch(sh_of(group.gaussians.at[lane], c));
+      for (int c = 0; c < 3; ++c) __builtin_prefetch(sh_of(gaussians.at[lane], c));
     }
-    const Preprocessed<Float> p = project(group.gaussians);
-    placement.write(group.rows, p.is_sound(), p.ewa.local.pixel, p.ewa.point[2], p.radii());
+    const Primitive p(values_of(gaussians), view);
+    const Float depth = p.depth();
+    placement.write(out, p.is_sound(view.lens), p.pixel(), depth, p.radii());
     if (!colors) return;
-    group.rows.store(conics, p.screen.conic);
-    group.rows.store(opacities, Vec<Float, 1>{p.opacity});
+    out.store(shapes, p.footprint());
+    out.store(opacities, Vec<Float, 1>{p.opacity});
+    if (sorts_by_distance) {
+      out.store(placement.depths, Vec<Float, 1>{sqrt(dot(offset(p.own.mean), offset(p.own.mean)))});
+    }
+    if (view.has_normals) {
+      scatter<3>(p.normal(view.lens).at, out.in(colors + kNormalChannel, channels), out.count);
+    }
+    if (has_depth) scatter<1>(&depth, out.in(colors + channels - 1, channels), out.count);
+    shade(group, p.own.mean);
+  }
 
+  SW_INLINE void shade(const Group& group, const Vec<Float, 3>& mean) const {
     ShRows basis;
-    write_basis(direction(p.ewa.mean).unit, basis);
+    write_basis(direction(mean).unit, basis);
     for (int lane = 0; lane < group.rows.count; ++lane) {
       const int64_t gaussian = group.gaussians.at[lane];
       auto sums = Vec<Float, 3>::zero();
@@ -106,83 +129,136 @@ struct Preprocess : RenderView {
       }
       Quad color = kShConstant * load_quad(model.values + gaussian * kRow + kSh0) + 0.5f +
                    sum_four(sums[0], sums[1], sums[2], sums[2]);
-      store_quad<3>(colors + group.rows.at[lane] * 3, color < 0 ? 0 : color);
+      store_quad<3>(colors + group.rows.at[lane] * channels, color < 0 ? 0 : color);
     }
   }
 };
 
-struct BackwardAndStep : RenderView {
-  Adam adam;
-  float* statistics;
-  const float *colors, *d_means2d, *d_conics, *d_opacities, *d_colors, *absgrads;
+// With `d_values` and `d_sh` it adds to those, and does not step.
+template <class Primitive, bool kToCamera>
+struct PreprocessBackward : RenderView {
+  using CameraGradient = Vec<Float, kCameraFloats>;
 
-  explicit BackwardAndStep(const Arguments& a)
+  Adam adam;
+  float batch;
+  float *statistics, *d_values, *d_sh, *d_camera;
+  const float *colors, *d_means2d, *d_shapes, *d_opacities, *d_colors, *absgrads;
+
+  explicit PreprocessBackward(const Arguments& a)
       : RenderView(a),
         adam(a, model),
+        batch(a.real("batch")),
         statistics(a.array<float>("statistics", model.size * kStatistics)),
-        colors(a.array<const float>("colors", rows.count * 3)),
+        d_values(a.optional<float>("d_values", model.size * kRow)),
+        d_sh(d_values ? a.array<float>("d_sh", model.size * model.sh_floats()) : nullptr),
+        d_camera(kToCamera ? a.array<float>("d_camera", kCameraFloats) : nullptr),
+        colors(a.array<const float>("colors", rows.count * channels)),
         d_means2d(a.array<const float>("d_means2d", rows.count * 2)),
-        d_conics(a.array<const float>("d_shapes", rows.count * 3)),
+        d_shapes(a.array<const float>("d_shapes", rows.count * Primitive::kShapeFloats)),
         d_opacities(a.array<const float>("d_opacities", rows.count)),
-        d_colors(a.array<const float>("d_colors", rows.count * 3)),
+        d_colors(a.array<const float>("d_colors", rows.count * channels)),
         absgrads(a.optional<const float>("absgrads", rows.count * 2)) {}
 
+  // Returns how many gradients were not finite.
   int64_t run() const {
     std::atomic<int64_t> not_finite = 0;
+    CameraSums<kCameraFloats> camera_sums(rows, kToCamera);
     auto got_gradient = [&](int64_t row) {
       statistics[rows.ids[row] * kStatistics + kDrawn] += 1;
-      return any_nonzero(d_colors, row, 3) | (d_opacities[row] != 0);
+      return d_opacities[row] != 0 || any_nonzero(d_colors, row, channels);
     };
     rows.for_each_span([&](const Span& span) {
+      auto sums = CameraGradient::zero();
       rows.for_each_group(span, 0, got_gradient, [&](const Group& group) {
-        if (int count = backward_and_step(group)) not_finite += count;
+        if (int count = backward(group, sums)) not_finite += count;
       });
-      for (int64_t i = span.first; adam.steps_all() && i < span.end; ++i) {
+      if constexpr (kToCamera) camera_sums.keep(span, 0, sums.at);
+      for (int64_t i = span.first; !d_values && adam.steps_all() && i < span.end; ++i) {
         if (!adam.has_stepped(i)) adam.step(i, kNoGradient, sh_used, [](int, int) { return 0.0f; });
       }
     });
+    for (int k = 0; kToCamera && k < kCameraFloats; ++k) d_camera[k] = camera_sums.total(0, k);
     return not_finite;
   }
 
-  // Returns how many gradients were not finite.
-  SW_INLINE int backward_and_step(const Group& group) const {
+  SW_INLINE int backward(const Group& group, CameraGradient& camera_sums) const {
     const auto& [in, gaussians] = group;
-    for (int lane = 0; lane < kLanes; ++lane) adam.prefetch(gaussians.at[lane], sh_used);
-    const Preprocessed<Float> p = project(gaussians);
-
-    Vec<Float, 2> d_pixel = in.load<2>(d_means2d);
-    Vec<Float, 3> color = in.load<3>(colors), d_color = in.load<3>(d_colors);
-    SW_UNROLL for (int i = 0; i < 3; ++i) d_color[i] = zero_unless(color[i] > 0.0f, d_color[i]);
-    auto d = p.backward(lens, d_pixel, in.load<3>(d_conics), in.load<1>(d_opacities)[0], d_color);
+    for (int lane = 0; lane < kLanes; ++lane) prefetch(gaussians.at[lane]);
+    const Primitive p(values_of(gaussians), view);
+    const auto given = raster_gradient(in);
+    auto d = p.backward(view, given);
     ShRows basis;
-    if (sh_used) {
-      Vec<Float, 3> d_mean = shade_backward(gaussians, p.ewa.mean, d_color, basis);
-      SW_UNROLL for (int i = 0; i < 3; ++i) d[kMean + i] += d_mean[i];
+    auto d_offset = Vec<Float, 3>::zero();
+    if (sh_used) d_offset = shade_backward(gaussians, p.own.mean, given.color, basis);
+    SW_UNROLL for (int i = 0; i < 3; ++i) d.row[kMean + i] += d_offset[i];
+
+    const Mask finite = is_finite(dot(d.row, d.row));
+    const auto counted =
+        statistics_of(view.lens, batch, p.shift_gradient(given), in.load<2>(absgrads));
+    gaussians.add(statistics, zero_unless(finite & all_finite(counted), counted));
+    if constexpr (kToCamera) {
+      const CameraGradient share = join(d.camera, Float(-1.0f) * d_offset);
+      camera_sums = camera_sums + zero_unless(finite & in.used(), share);
     }
 
-    Mask finite = is_finite(dot(d, d));
-    Vec<Float, kStatistics> counted = {length_on_screen(lens, d_pixel),
-                                       length_on_screen(lens, in.load<2>(absgrads)), 0.0f, 1.0f};
-    gaussians.add(statistics, zero_unless(finite & all_finite(counted), counted));
-
     alignas(64) float d_rows[kLanes][kRow];
-    scatter<kRow>(d.at, [&](int lane) { return d_rows[lane]; }, kLanes);
+    scatter<kRow>(d.row.at, [&](int lane) { return d_rows[lane]; }, kLanes);
     for (int lane = 0; lane < in.count; ++lane) {
-      if (finite.bits() >> lane & 1) {
-        adam.step(gaussians.at[lane], d_rows[lane], sh_used,
-                  [&](int c, int i) { return d_color[c][lane] * Float::load(basis.at[lane] + i); });
+      auto d_coefficients = [&](int c, int i) {
+        return given.color[c][lane] * Float::load(basis.at[lane] + i);
+      };
+      if (!(finite.bits() >> lane & 1)) {
+        if (!d_values) adam.pass_over(gaussians.at[lane]);
+      } else if (d_values) {
+        accumulate(gaussians.at[lane], d_rows[lane], d_coefficients);
       } else {
-        adam.pass_over(gaussians.at[lane]);
+        adam.step(gaussians.at[lane], d_rows[lane], sh_used, d_coefficients);
       }
     }
     return std::popcount((in.used() & !finite).bits());
   }
 
+  SW_INLINE void prefetch(int64_t gaussian) const {
+    if (!d_values) return adam.prefetch(gaussian, sh_used);
+    __builtin_prefetch(d_values + gaussian * kRow, 1);
+    for (int i = 0; sh_used && i < model.sh_floats(); i += 16) {
+      __builtin_prefetch(sh_of(gaussian, 0) + i);
+      if (adam.moves_sh()) __builtin_prefetch(d_sh + gaussian * model.sh_floats() + i, 1);
+    }
+  }
+
+  SW_INLINE typename Primitive::Gradient raster_gradient(const Picks& in) const {
+    const Vec<Float, 3> color = gather<3>(in.in(colors, channels));
+    Vec<Float, 3> d_color = gather<3>(in.in(d_colors, channels)), d_normal = Vec<Float, 3>::zero();
+    SW_UNROLL for (int i = 0; i < 3; ++i) d_color[i] = zero_unless(color[i] > 0.0f, d_color[i]);
+    if (view.has_normals) d_normal = gather<3>(in.in(d_colors + kNormalChannel, channels));
+    Float d_depth = 0.0f;
+    if (has_depth) d_depth = gather<1>(in.in(d_colors + channels - 1, channels))[0];
+    return {in.load<2>(d_means2d),
+            in.load<Primitive::kShapeFloats>(d_shapes),
+            d_color,
+            d_normal,
+            in.load<1>(d_opacities)[0],
+            d_depth};
+  }
+
+  template <class ShGradient>
+  SW_INLINE void accumulate(int64_t gaussian, const float* d_row, ShGradient&& d_more) const {
+    auto add = [](float* sum, Float more) { (Float::load(sum) + more).store(sum); };
+    for (int i = 0; i < kRow; i += kLanes)
+      add(d_values + gaussian * kRow + i, Float::load(d_row + i));
+    for (int i = 0; adam.moves_sh() && i < sh_used; i += kLanes) {
+      SW_UNROLL for (int c = 0; c < 3; ++c) {
+        add(d_sh + gaussian * model.sh_floats() + c * model.sh_width + i, d_more(c, i));
+      }
+    }
+  }
+
   // Writes the basis, and returns the gradient that reaches the mean through the view direction.
   SW_INLINE Vec<Float, 3> shade_backward(const Picks& gaussians, const Vec<Float, 3>& mean,
                                          const Vec<Float, 3>& d_color, ShRows& basis) const {
-    Normalized<Float, 3> view = direction(mean);
-    write_basis(view.unit, basis);
+    Normalized<Float, 3> sight = direction(mean);
+    write_basis(sight.unit, basis);
 
     ShRows d_rows;
     for (int lane = 0; lane < kLanes; ++lane) {
@@ -196,7 +272,7 @@ struct BackwardAndStep : RenderView {
     Float d_basis[kMaxShWidth + 1];
     gather_many(d_basis + 1, whole_quads(sh_used), d_rows.rows());
     d_basis[0] = 0.0f;
-    return view.backward(harmonics_backward(view.unit, degree, d_basis));
+    return sight.backward(harmonics_backward(sight.unit, degree, d_basis));
   }
 };
 
@@ -221,7 +297,7 @@ struct StepByGradients {
       for (int64_t i = span * kSpan; i < std::min((span + 1) * kSpan, model.size); ++i) {
         const float *row = d_values + i * kRow, *sh_row = d_sh + i * model.sh_floats();
         Float squares = 0.0f, largest = 0.0f;
-        for (int k = 0; k < kRow + model.sh_floats(); k += kLanes) {
+        for (int k = 0; k < kRow + adam.moves_sh() * model.sh_floats(); k += kLanes) {
           Float gradient = Float::load(k < kRow ? row + k : sh_row + k - kRow);
           squares += gradient * gradient;
           largest = max(largest, abs(gradient));
@@ -238,8 +314,19 @@ struct StepByGradients {
   }
 };
 
-const Export kExports[] = {{"preprocess", launch<Preprocess>},
-                           {"backward_and_step", launch<BackwardAndStep>},
+template <class Primitive>
+Work launch_backward(const Arguments& a) {
+  return a.has("d_camera") ? launch<PreprocessBackward<Primitive, true>>(a)
+                           : launch<PreprocessBackward<Primitive, false>>(a);
+}
+
+using Gaussian = PreprocessedGaussian<Float>;
+using Surfel = PreprocessedSurfel<Float>;
+
+const Export kExports[] = {{"gaussian_preprocess", launch<Preprocess<Gaussian>>},
+                           {"gaussian_preprocess_backward", launch_backward<Gaussian>},
+                           {"surfel_preprocess", launch<Preprocess<Surfel>>},
+                           {"surfel_preprocess_backward", launch_backward<Surfel>},
                            {"adam", launch<StepByGradients>}};
 
 }  // namespace

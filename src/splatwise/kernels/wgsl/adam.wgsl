@@ -81,8 +81,9 @@ fn squares(d: mat4x4f) -> f32 {
   return dot(d[0], d[0]) + dot(d[1], d[1]) + dot(d[2], d[2]) + dot(d[3], d[3]);
 }
 
-var<storage, read> d_values: array<mat4x4f>;
-var<storage, read> d_sh: array<vec4f>;
+// A batch's sums.
+var<storage, read_write> d_values: array<mat4x4f>;
+var<storage, read_write> d_sh: array<vec4f>;
 
 @compute @workgroup_size(LANES)
 fn adam(@builtin(workgroup_id) id: vec3u, @builtin(local_invocation_index) lane: u32) {

@@ -53,7 +53,7 @@ fn photo_at(pixel: u32, channel: u32) -> f32 {
   return f32((photo[byte / 4] >> (byte % 4 * 8)) & 255) / 255;
 }
 
-// As `target_of` in training/targets.py.
+// The work of the background, exposure and mask modules of training/appearance.
 fn pair_at(plane: u32, pixel: u32) -> Pair {
   let c = params.first_plane + plane;
   var cover = 1.0;

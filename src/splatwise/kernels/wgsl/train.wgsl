@@ -1,9 +1,14 @@
-// The two ends of the fused training step, on a page of the state, a Gaussian to a lane.
+// The two ends of the training step, on a page of the state, a Gaussian to a lane.
 //
-//   expose  activations, projection and SH, straight into the compositor's splats
-//   learn   SH and projection backward, the tallies and Adam, for those that got a gradient
+//   preprocess         activations, projection and SH, straight into the compositor's splats
+//   backward_and_step  their backward pass, the densification statistics and Adam
+//   accumulate         the same in a batch, with a sum of the gradients in the place of Adam
+//   camera_backward    the camera's gradient, before either of those
 //
-// USED harmonics follow the constant one, and fill VECTORS vectors in each channel.
+// USED harmonics follow the constant one, and fill VECTORS vectors in each channel. A splat's
+// CHANNELS are its colour, with NORMALS its normal, any features, and with DEPTH its depth. The
+// loss is a mean over the BATCH views of a step.
+#include "lanes.wgsl"
 #include "adam.wgsl"
 #include "math/harmonics.wgsl"
 #include "math/projection.wgsl"
@@ -14,7 +19,7 @@ struct Params {
   eye: vec4f,
 }
 
-var<storage, read_write> statistics: array<vec4f>;  // pull, strain, drawn, blended
+var<storage, read_write> statistics: array<vec4f>;  // grad2d, absgrad2d, drawn, blended
 
 struct Preprocessed {
   shape: Shape,
@@ -58,8 +63,37 @@ fn shaded(i: u32, base: vec3f, unit: vec3f) -> mat3x4f {
 }
 
 var<storage, read_write> splats: array<Splat>;
-var<storage, read_write> colors: array<array<f32, 3>>;
+var<storage, read_write> colors: array<f32>;
 var<storage, read_write> keys: array<u32>;
+var<storage, read> features: array<f32>;
+var<storage, read_write> placed: array<array<f32, 6>>;  // radii, centre, depth and opacity
+
+const FIRST_FEATURE = 3 + 3 * u32(NORMALS);
+
+// In its own frame: the shortest axis, or the first of equals, signed to face the camera.
+fn local_normal(p: Preprocessed) -> vec3f {
+  let s = p.shape.scales;
+  let rest = select(vec3f(0, 0, 1), vec3f(0, 1, 0), s.y <= s.z);
+  let axis = select(rest, vec3f(1, 0, 0), s.x <= s.y && s.x <= s.z);
+  return select(axis, -axis, dot(p.shape.rotation * axis, p.ewa.mean - params.eye.xyz) > 0);
+}
+
+fn write_channels(row: u32, p: Preprocessed, color: vec3f) {
+  let own = row * CHANNELS;
+#unroll c 3
+  colors[own + c] = max(color[c], 0);
+#if NORMALS
+  colors[own + 3 + c] = (p.shape.rotation * local_normal(p))[c];
+#endif
+#end
+#if features
+  let width = CHANNELS - FIRST_FEATURE - u32(DEPTH);
+  for (var c = 0u; c < width; c++) { colors[own + FIRST_FEATURE + c] = features[row * width + c]; }
+#endif
+#if DEPTH
+  colors[own + CHANNELS - 1] = p.ewa.depth;
+#endif
+}
 
 @compute @workgroup_size(LANES)
 fn preprocess(@builtin(workgroup_id) id: vec3u, @builtin(local_invocation_index) lane: u32) {
@@ -77,58 +111,94 @@ fn preprocess(@builtin(workgroup_id) id: vec3u, @builtin(local_invocation_index)
       let allowed = tiles_under(p.ewa.pixel, radii, TILE);
       splat = splat_of(p.ewa.pixel, p.screen.conic, p.opacity, allowed, vec2i(params.size));
       key = depth_key(p.ewa.depth);
-      colors[params.first + i] = array(max(color.r, 0), max(color.g, 0), max(color.b, 0));
+      write_channels(params.first + i, p, color);
     }
+#if placed
+    placed[params.first + i] =
+      array(radii.x, radii.y, p.ewa.pixel.x, p.ewa.pixel.y, p.ewa.depth, p.opacity);
+#endif
   }
   splats[params.first + i] = splat;
   keys[params.first + i] = key;
 }
 
-var<storage, read> gradients: array<array<f32, 11>>;  // as gradients.wgsl leaves them
+var<storage, read> gradients: array<f32>;  // as gradients.wgsl leaves them
+
+// One of the compositor's gradients: centre (2), conic (3), opacity, absgrad (2), the channels.
+fn given(i: u32, k: u32) -> f32 {
+  return gradients[(params.first + i) * (8 + CHANNELS) + k];
+}
+
+fn given3(i: u32, k: u32) -> vec3f {
+  return vec3f(given(i, k), given(i, k + 1), given(i, k + 2));
+}
+
+fn got_gradient(i: u32) -> bool {
+  var found = any_nonzero(vec4f(given3(i, 8), given(i, 5)));
+  for (var c = 3u; !found && c < CHANNELS; c++) { found = any_nonzero(vec4f(given(i, 8 + c))); }
+  return found;
+}
 
 // That of a Gaussian's harmonics is the outer product of `color` and the basis at `unit`.
 struct Gradient {
   row: mat4x4f,
   color: vec3f,
   unit: vec3f,
+  ewa: EwaGradient,
+  eye: vec3f,
 }
 
-fn pull_back(i: u32, d: array<f32, 11>) -> Gradient {
+fn pull_back(i: u32) -> Gradient {
   let row = values[i];
   let p = preprocessed(row);
-  let d_compensation = select(0, d[5] * p.own_opacity, params.antialiased != 0);
-  let d_spread = 2 * p.spread * screen_backward(p.screen, vec3f(d[2], d[3], d[4]), d_compensation);
-  let d_shape = shape_backward(p.shape, p.ewa.to_screen * transpose(d_spread));
-  let d_mean = ewa_backward(p.ewa, vec2f(d[0], d[1]), 0, p.shape.axes * d_spread).mean;
+  let d_opacity = given(i, 5);
+  let d_compensation = select(0, d_opacity * p.own_opacity, params.antialiased != 0);
+  let d_spread = 2 * p.spread * screen_backward(p.screen, given3(i, 2), d_compensation);
+  var d_shape = shape_backward(p.shape, p.ewa.to_screen * transpose(d_spread));
+#if NORMALS
+  let axis = local_normal(p);
+  let d_normal = given3(i, 11);
+  var unscaled = p.shape;
+  unscaled.scales = vec3f(1);
+  let d_rotation = mat3x3f(axis.x * d_normal, axis.y * d_normal, axis.z * d_normal);
+  d_shape.quat += shape_backward(unscaled, d_rotation).quat;
+#endif
+  let d_depth = select(0, given(i, 7 + CHANNELS), DEPTH);
+  let d_ewa = ewa_backward(p.ewa, given3(i, 0).xy, d_depth, p.shape.axes * d_spread);
 
   let sight = sight_along(p.ewa.mean - params.eye.xyz);
   let color = shaded(i, row[3].xyz, sight.unit);
-  let d_color = select(vec3f(), vec3f(d[8], d[9], d[10]), transpose(color)[3] > vec3f());
+  let d_color = select(vec3f(), given3(i, 8), transpose(color)[3] > vec3f());
   let d_offset = sight_backward(sight, (color * d_color).xyz);
   return Gradient(mat4x4f(
-    vec4f(d_mean + d_offset, d[5] * p.opacity * (1 - p.own_opacity)),
+    vec4f(d_ewa.mean + d_offset, d_opacity * p.opacity * (1 - p.own_opacity)),
     d_shape.quat,
     vec4f(d_shape.scales * p.shape.scales, 0),
     vec4f(SH_CONSTANT * d_color, 0),
-  ), d_color, sight.unit);
+  ), d_color, sight.unit, d_ewa, -d_offset);
+}
+
+// Gathers the statistics, and returns whether the gradient is finite.
+fn admit(i: u32, d: Gradient) -> bool {
+  if !is_finite(squares(d.row)) {
+    atomicAdd(&not_finite, 1u);
+    return false;
+  }
+  let half_image = BATCH * params.size / 2;
+  let grad2d = length(half_image * given3(i, 0).xy);
+  let counted = vec4f(grad2d, length(half_image * given3(i, 6).xy), 0, 1);
+  if all_finite(counted) { statistics[i] += counted; }
+  return true;
 }
 
 @compute @workgroup_size(LANES)
 fn backward_and_step(@builtin(workgroup_id) id: vec3u, @builtin(local_invocation_index) lane: u32) {
   let i = group_index(id) * LANES + lane;
   if i >= params.count { return; }
-  let given = gradients[params.first + i];
   var d = Gradient();
-  if any_nonzero(vec4f(given[5], given[8], given[9], given[10])) {
-    d = pull_back(i, given);
-    if !is_finite(squares(d.row)) {
-      atomicAdd(&not_finite, 1u);
-      return;
-    }
-    let half_image = params.size / 2;
-    let grad2d = length(half_image * vec2f(given[0], given[1]));
-    let counted = vec4f(grad2d, length(half_image * vec2f(given[6], given[7])), 0, 1);
-    if all_finite(counted) { statistics[i] += counted; }
+  if got_gradient(i) {
+    d = pull_back(i);
+    if !admit(i, d) { return; }
   } else if params.steps_all == 0 {
     return;
   }
@@ -141,4 +211,39 @@ fn backward_and_step(@builtin(workgroup_id) id: vec3u, @builtin(local_invocation
     step_sh(i, c * params.sh_vectors + k, d.color[c] * transpose(basis[k])[3], decay);
 #end
   }
+}
+
+@compute @workgroup_size(LANES)
+fn accumulate(@builtin(workgroup_id) id: vec3u, @builtin(local_invocation_index) lane: u32) {
+  let i = group_index(id) * LANES + lane;
+  if i >= params.count || !got_gradient(i) { return; }
+  let d = pull_back(i);
+  if !admit(i, d) { return; }
+  d_values[i] += d.row;
+  let basis = basis_along(d.unit);
+  for (var c = 0u; params.sh_rate != 0 && c < 3; c++) {
+#unroll k VECTORS
+    d_sh[(3 * i + c) * params.sh_vectors + k] += d.color[c] * transpose(basis[k])[3];
+#end
+  }
+}
+
+// For each workgroup: the three rows of the view matrix, the intrinsics, and the camera's position.
+var<storage, read_write> camera_shares: array<vec4f>;
+
+@compute @workgroup_size(LANES)
+fn camera_backward(@builtin(workgroup_id) id: vec3u, @builtin(local_invocation_index) lane: u32) {
+  let i = group_index(id) * LANES + lane;
+  var own: array<vec4f, 5>;
+  if i < params.count && got_gradient(i) {
+    let d = pull_back(i);
+    let view = d.ewa.view;
+    if is_finite(squares(d.row)) {
+      own = array(view[0], view[1], view[2], d.ewa.intrinsics, vec4f(d.eye, 0));
+    }
+  }
+#unroll k 5
+  let sum = sum_over_lanes(lane, own[k]);
+  if lane == 0 { camera_shares[5 * group_index(id) + k] = sum; }
+#end
 }

@@ -1,57 +1,82 @@
-"""A round of the budgeted recipe: prune, then split the Gaussians that are under most strain."""
+"""The default densifier: in each round it prunes, then splits by AbsGS's score, up to a budget."""
 
 import math
 
 import torch
 from torch import Tensor
 
-from splatwise.backends.state import Statistic
 from splatwise.core.activations import sigmoid
 from splatwise.core.geometry import quat_to_rotmat
 from splatwise.core.morton import morton_order
-from splatwise.training.model import Model
+from splatwise.training.densify.base import Densifier
+from splatwise.training.densify.floaters import FreeSpace
+from splatwise.training.model import GaussianModel
 
+_UNTIL = 0.72  # of the run; the rest settles the last halves, and mends what pruning uncovered
+_ROUNDS, _LEAST_ROUND_STEPS = 21, 10
 _MIN_OPACITY = 0.01
-_MAX_GROWTH = 0.5  # in one round; beyond that the strain would not be choosing
+_MAX_GROWTH = 0.5  # in one round; beyond that, nearly all would split whatever their score
 
 # Two halves that look much like their parent, as factors on its own values. Each lies one standard
 # deviation along its longest axis.
 _HALF_LENGTH, _HALF_WIDTH, _HALF_OPACITY = 0.55, 0.88, 0.6
 
 
-def refine(model: Model, unwanted: Tensor, target: int) -> None:
+class BudgetDensifier(Densifier):
+    def __init__(self, free_space: FreeSpace) -> None:
+        self._free_space = free_space
+
+    def needs_absgrad(self, step: int) -> bool:
+        return step < self._rounds() * self._round_steps()
+
+    def after_step(self, model: GaussianModel, step: int) -> None:
+        round_, rest = divmod(step + 1, self._round_steps())
+        if rest or round_ > self._rounds():
+            return
+        # In two passes' time every view has had its turn, so what has not moved no view needs.
+        idle = step - model.state.stepped > 2 * self.plan.views
+        unwanted = idle | self._free_space.floaters(model["means"])
+
+        # The count follows round^1.3, from wherever it now stands.
+        before, after = (((round_ - i) / self._rounds()) ** 1.3 for i in (1, 0))
+        room = self.plan.max_gaussians - len(model)
+        densify(model, unwanted, len(model) + round(room * (after - before) / (1 - before)))
+
+    def _round_steps(self) -> int:
+        return max(int(_UNTIL * self.plan.steps / _ROUNDS), _LEAST_ROUND_STEPS)
+
+    def _rounds(self) -> int:
+        return min(int(_UNTIL * self.plan.steps / self._round_steps()), _ROUNDS)
+
+
+def densify(model: GaussianModel, unwanted: Tensor, target: int) -> None:
     """Drop `unwanted` [N] and the faint, unless that is all, then grow towards `target`."""
     ids, sides = _successors(model, unwanted, target)
     model.select(ids)
     halves = sides.nonzero()[:, 0]
     _halve(model, halves, sides[halves])
-    model.state.statistics.zero_()
+    model.reset_statistics()
 
 
-def _successors(model: Model, unwanted: Tensor, target: int) -> tuple[Tensor, Tensor]:
+def _successors(model: GaussianModel, unwanted: Tensor, target: int) -> tuple[Tensor, Tensor]:
     """Each new Gaussian's id in the model, and which half of that it is: -1, 1, or 0 for all."""
     alive = ~unwanted & (sigmoid(model["opacities"]) >= _MIN_OPACITY)
     kept = (alive | ~alive.any()).nonzero()[:, 0]
 
     # Pixels that pull a Gaussian in opposite directions show error that it cannot fix alone.
     # The square root favours what many photos see, without starving what few do.
-    statistics = model.state.statistics[kept]
-    absgrad2d = (
-        statistics[:, Statistic.ABSGRAD2D] / statistics[:, Statistic.BLENDED].clamp(min=1).sqrt()
-    )
+    scores = model.absgrad2d[kept] / model.times_blended[kept].clamp(min=1).sqrt()
     count = max(0, min(target - len(kept), math.ceil(_MAX_GROWTH * len(kept))))
-    chosen = absgrad2d.argsort(descending=True, stable=True)[:count]
+    chosen = scores.argsort(descending=True, stable=True)[:count]
 
     ids = torch.cat([kept, kept[chosen]])
-    sides = torch.cat(
-        [torch.zeros_like(absgrad2d).index_fill_(0, chosen, -1), absgrad2d.new_ones(count)]
-    )
+    sides = torch.cat([torch.zeros_like(scores).index_fill_(0, chosen, -1), scores.new_ones(count)])
     # On a Z curve, the Gaussians that a view sees, and those of one tile, lie together in memory.
     order = morton_order(model["means"][ids])
     return ids[order], sides[order]
 
 
-def _halve(model: Model, ids: Tensor, sides: Tensor) -> None:
+def _halve(model: GaussianModel, ids: Tensor, sides: Tensor) -> None:
     """Make each Gaussian the half of itself on side -1 or 1 of its longest axis."""
     log_scales = model["scales"][ids]
     longest = torch.nn.functional.one_hot(log_scales.argmax(-1), 3).to(log_scales)
@@ -60,4 +85,4 @@ def _halve(model: Model, ids: Tensor, sides: Tensor) -> None:
     model["scales"][ids] += longest * math.log(_HALF_LENGTH) + (1 - longest) * math.log(_HALF_WIDTH)
     opacities = _HALF_OPACITY * sigmoid(model["opacities"][ids])
     model["opacities"][ids] = (opacities / (1 - opacities)).log()
-    model.forget(ids)
+    model.reset_moments(ids)

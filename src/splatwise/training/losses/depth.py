@@ -1,43 +1,52 @@
 """Holding the rendered depth to a prior, until the photos can take over."""
 
-from dataclasses import dataclass
-from typing import Self
+from collections.abc import Sequence
+from functools import lru_cache
 
 import torch
 from torch import Tensor
 
 from splatwise.captures import View
 from splatwise.priors.depth import Priors
+from splatwise.rendering.planes import Render
+from splatwise.training.losses.base import Loss
+from splatwise.training.sample import Sample
 
 # A map counts inversely to its error at the sparse points, as a likelihood would have it.
 _USUAL_ERROR, _LEAST_ERROR = 0.025, 0.01
+_CACHE_BYTES = 1 << 29
 
 
-def depth_weight(given: float | None, done: float) -> float:
-    """It fades over the run: a prior is rough, so the photos have the last word."""
-    return (1.0 if given is None else given) * (1 - done)
+class DepthLoss(Loss):
+    """L1 between inverse depths, in which the sky is zero and far things, less sure, count less.
 
+    It fades over the run: a prior is rough, so the photos have the last word.
+    """
 
-@dataclass(frozen=True)
-class DepthLoss:
-    """L1 between inverse depths, in which the sky is zero and far things, less sure, count less."""
+    planes = ("depth",)
 
-    inverse_depth: Tensor  # [H, W]
-    weights: Tensor  # [H, W]; zero where the depth is unknown
+    def __init__(self, priors: Priors, views: Sequence[View], weight: float) -> None:
+        super().__init__()
+        self._priors, self._views, self._weight = priors, views, weight
+        pixels = max(view.camera.width * view.camera.height for view in views)
+        self._prior = lru_cache(_CACHE_BYTES // (8 * pixels))(self._resampled)
 
-    @classmethod
-    def of(cls, priors: Priors, view: View, photo: Tensor, weight: float) -> Self:
-        """`photo` is uint8 [H, W, 3], or [H, W, 4] with a mask or alpha."""
-        height, width = photo.shape[:2]
-        inverse_depth = torch.from_numpy(priors.inverse_depth(view, (width, height)))
-        known = inverse_depth.isfinite() & (photo[..., 3:] == 255).all(-1)
-        line = priors.fits[view]
-        weight *= line.typical * _USUAL_ERROR / max(line.error, _LEAST_ERROR)
-        return cls(inverse_depth.where(known, 0), known * weight)
+    def applies(self, sample: Sample) -> bool:
+        return self._views[sample.index] in self._priors.fits
 
-    def __call__(self, depth: Tensor, alpha: Tensor) -> Tensor:
-        """Of the expected depth and the alpha, each [H, W]."""
-        inverse_depth = alpha / depth.where(depth > 0, 1)
-        return (
-            (inverse_depth - self.inverse_depth.to(depth)).abs() * self.weights.to(depth)
-        ).mean()
+    def forward(self, render: Render, sample: Sample) -> Tensor:
+        view, size = self._views[sample.index], (sample.camera.width, sample.camera.height)
+        prior, known = (x.to(sample.device) for x in self._prior(view, size))
+        if sample.mask is not None:
+            known = known * (sample.mask[..., 0] == 1)
+        fit = self._priors.fits[view]
+        trust = fit.typical * _USUAL_ERROR / max(fit.error, _LEAST_ERROR)
+        inverse_depth = render.alpha / render.depth.where(render.depth > 0, 1)
+        error = ((inverse_depth - prior).abs() * known).mean()
+        return self._weight * (1 - sample.progress) * trust * error
+
+    def _resampled(self, view: View, size: tuple[int, int]) -> tuple[Tensor, Tensor]:
+        """The inverse depths [H, W], and 1 where they are known."""
+        prior = torch.from_numpy(self._priors.inverse_depth(view, size))
+        known = prior.isfinite()
+        return prior.where(known, 0), known.float()

@@ -11,7 +11,6 @@ import torch
 
 from splatwise.backends import chosen_name, use_backend
 from splatwise.captures import Camera, load_capture
-from splatwise.core import ranks
 from splatwise.core.errors import InputError
 from splatwise.core.files import sweep
 from splatwise.core.output import (
@@ -23,6 +22,7 @@ from splatwise.core.output import (
     write_text,
 )
 from splatwise.core.pictures import write_png
+from splatwise.core.ranks import Ranks
 from splatwise.core.splats import Splats
 from splatwise.formats.ply import write_ply
 from splatwise.training.checkpoint import CHECKPOINT, read_header
@@ -53,8 +53,9 @@ def check_run(folder: Path, config: TrainConfig, *, overwrite: bool, resume: boo
             raise InputError(f"{name} is {path}, which does not exist")
     with use_backend(chosen_name() if config.backend is None else config.backend):
         pass
+    ranks = Ranks.current()
     with ranks.together():
-        if ranks.is_first():
+        if ranks.is_first:
             remedy = "--resume or --overwrite" if checkpoint.exists() else "--overwrite"
             check_output(folder, RESULTS, overwrite=overwrite or resume, remedy=remedy)
 
@@ -69,15 +70,16 @@ def train_to_folder(
     checkpoint = folder / CHECKPOINT
     photos = load_capture(capture, max_size=config.max_size)
     trainer = Trainer(photos, config, resume=checkpoint if resume else None)
+    ranks = Ranks.current()
     with ranks.together():
-        if ranks.is_first():
+        if ranks.is_first:
             sweep(folder)  # first, as a killed run's draft may be what fills the disk
             make_writable(folder)
     if not resume:
         trainer.save(checkpoint)  # tiny, and from now on the folder can be resumed
 
     try:
-        if not ranks.is_first():
+        if not ranks.is_first:
             trainer.train(checkpoint=checkpoint)
             return None
         write_text(folder / SETTINGS, to_toml(config, asdict(trainer.plan)))

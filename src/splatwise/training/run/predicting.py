@@ -9,7 +9,6 @@ from splatwise.core.output import check_output, make_writable
 from splatwise.core.progress import progress
 from splatwise.priors.maps import write_map
 from splatwise.priors.network import Network
-from splatwise.training.config import TrainConfig
 from splatwise.training.step.backend_selection import choose_backend
 
 
@@ -21,7 +20,7 @@ def predict_to_folder(
     views = load_capture(capture).views
     if outside := [view.name for view in views if ".." in Path(view.name).parts]:
         raise InputError(f"the map of {outside[0]} would lie outside {folder}")
-    with use_backend(choose_backend(TrainConfig(backend=backend), ())):
+    with use_backend(choose_backend(backend)):
         network = Network(model, chosen_name())
     make_writable(folder)
     with progress("Predicting depth", len(views)) as advance:

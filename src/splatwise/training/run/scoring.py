@@ -3,16 +3,15 @@
 from pathlib import Path
 from typing import Any
 
-import torch
-
 from splatwise.backends import home_device
 from splatwise.captures import Capture
 from splatwise.captures.masks import find_masks
 from splatwise.core.output import METRICS, check_output, make_writable, write_json
 from splatwise.core.splats import Splats, rebased
+from splatwise.evaluation.splits import hold_out
+from splatwise.training.appearance.matting import Matting
 from splatwise.training.config import TrainConfig
-from splatwise.training.held_out import evaluate, hold_out
-from splatwise.training.photo_cache import decode
+from splatwise.training.held_out import evaluate
 from splatwise.training.run.folder import PICTURES
 
 _PICTURE_FILES = f"{PICTURES}/[0-9][0-9][0-9]*_*.png"
@@ -32,11 +31,9 @@ def score_to_folder(
     figures = {"gaussians": len(splats)} | evaluate(
         rebased(splats, capture.origin).to(home_device()),
         held_out,
+        Matting(config.background, masks, config.mask_mode),
         scene_scale=capture.scale,
-        antialiased=splats.staging.antialiased,
         pictures=folder / PICTURES,
-        config=config,
-        photo_of=lambda view: torch.from_numpy(decode(view, masks.get(view), config)),
     )
     write_json(folder / METRICS, figures)
     return figures

@@ -1,61 +1,84 @@
-"""Which back end a run takes."""
+"""Which back end a run takes. That is settled before its first step, and holds to its last."""
 
 import functools
 import warnings
-from collections.abc import Sequence
+from collections.abc import Collection
+from typing import NamedTuple
 
 import torch
 
-from splatwise.backends import backend_for, chosen_name, repeatable, use_backend, webgpu
+from splatwise.backends import (
+    backend_for,
+    chosen_name,
+    home_device,
+    repeatable,
+    use_backend,
+    webgpu,
+)
 from splatwise.backends.families import FAMILIES
 from splatwise.backends.interface import Feature
-from splatwise.captures import View
-from splatwise.core import ranks
-from splatwise.core.errors import FallbackWarning
-from splatwise.training.config import TrainConfig
+from splatwise.core.errors import FallbackWarning, InputError
 from splatwise.training.step import self_test
 
 
-def beyond_fused(config: TrainConfig, views: Sequence[View]) -> list[str]:
-    """What a run has that needs the autograd step."""
-    needs = {
-        "2dgs": config.model == "2dgs",
-        "batches": config.batch_size > 1,
-        "pose refinement": config.refine_poses,
-        "a wide fisheye": any(view.camera.fisheye for view in views),
-        "depth maps": config.depth is not None,
-    }
-    return [name for name, needed in needs.items() if needed]
+class Workload(NamedTuple):
+    """The most that a run's steps will ask for."""
+
+    features: Collection[Feature] = ()
+    gaussians: int = 0
+    pixels: int = 0
+    channels: int = 3
 
 
-def choose_backend(config: TrainConfig, views: Sequence[View]) -> str:
-    name = chosen_name() if config.backend is None else config.backend
-    family = FAMILIES.get(name.partition(":")[0])
+_ANY = Workload()
+
+
+def choose_backend(name: str | None, work: Workload = _ANY, *, deterministic: bool = True) -> str:
+    """The back end of that name, or by default the best, unless the work has to go to the CPU."""
+    name = chosen_name() if name is None else name
     if name == "auto":
-        name = _automatic(fused=not beyond_fused(config, views))
-    elif family and family.lacks:  # that is handed over once, and not in every step
-        needs = [Feature.SURFELS] * (config.model == "2dgs")
-        needs += [Feature.LENSES] * any(view.camera.fisheye for view in views)
+        name = _automatic(work)
+    elif (family := FAMILIES.get(name.partition(":")[0])) and family.lacks:
         with use_backend(name):
-            name = backend_for(torch.empty(0, dtype=torch.float32), *needs).name
-    return repeatable(name) if config.deterministic else name
+            if Feature.RANKS in work.features:
+                raise InputError("a model on a GPU trains in one process; ranks cannot share it")
+            backend = backend_for(torch.empty(0, device=home_device()), *work.features)
+        name = backend.name
+        if not backend.fits(work.gaussians, work.pixels, work.channels):
+            warnings.warn(
+                f"{work.gaussians:,} Gaussians and photos of {work.pixels:,} pixels are past the "
+                f"limits of {name}; using the cpu back end. Lower max_gaussians or max_size",
+                FallbackWarning,
+                stacklevel=1,
+            )
+            name = "cpu"
+    return repeatable(name) if deterministic else name
 
 
-def _automatic(fused: bool) -> str:
+def describe_backend() -> str:
+    """The chosen one's name and, of a GPU, its description."""
+    nothing = torch.empty(0, device=home_device())
+    name = backend_for(nothing).name
+    kind, _, variant = name.partition(":")
+    if kind in ("cpu", "reference"):
+        return name
+    return f"{name} ({FAMILIES[kind].devices(variant)[nothing.device]})"
+
+
+def _automatic(work: Workload) -> str:
     """CUDA, or else a hardware WebGPU adapter that passes its check, or else the CPU."""
-    if ranks.count() > 1:  # ranks share a model only on the CPU
-        return "auto"
-    if not FAMILIES["cuda"].obstacle():
+
+    def serves(kind: str) -> bool:
+        return FAMILIES[kind].lacks.isdisjoint(work.features) and not FAMILIES[kind].obstacle()
+
+    if serves("cuda"):
         return "cuda"
-    # The autograd step would carry the whole model to a WebGPU device and back, every time.
-    if not fused:
-        return "auto"
-    for adapter in (x for x in webgpu.adapters() if not x.software):
+    for adapter in (x for x in webgpu.adapters() if not x.software) if serves("webgpu") else ():
         name = f"webgpu:{adapter.index}"
-        loss_grad, failed = _checked(name)
+        verdict, failed = _checked(name)
         if not failed:
-            return name
-        message = f"passing over the WebGPU adapter {adapter}, whose check {loss_grad}"
+            return choose_backend(name, work)
+        message = f"passing over the WebGPU adapter {adapter}, whose check {verdict}"
         warnings.warn(message, FallbackWarning, stacklevel=1)
     return "auto"
 

@@ -1,23 +1,20 @@
 """Trying a back end against the reference, on a scene small enough to take a moment."""
 
 import functools
-from typing import cast
 
 import torch
 from torch import Tensor
 
 from splatwise.backends import backend_for, use_backend
-from splatwise.backends.interface import FusedBackend
 from splatwise.backends.state import ROW, Update
-from splatwise.backends.stepping import Raw, ResidentBackend
-from splatwise.captures import Camera
+from splatwise.core.camera import Camera
 from splatwise.core.splats import Splats
 from splatwise.ops.losses import photometric_loss
 from splatwise.rendering.gaussians import rasterization
-from splatwise.training.model import Model
-from splatwise.training.step.autograd import autograd_step
-from splatwise.training.step.fused import fused_step
-from splatwise.training.step.inputs import StepInputs, Target
+from splatwise.training.losses.base import PhotometricLoss
+from splatwise.training.model import GaussianModel
+from splatwise.training.sample import Sample
+from splatwise.training.step import StepInputs, train_step
 
 TOLERANCE = 3e-4  # relative norm; it allows for a blend that flips at alpha 1/255
 
@@ -81,17 +78,11 @@ def _render(splats: Splats, camera: Camera, photo: Tensor) -> list[Tensor]:
 
 
 def _step(splats: Splats, camera: Camera, photo: Tensor) -> list[Tensor]:
-    """The loss of a first step of training, and the moments and tallies after it."""
-    model, backend = Model.of(splats), backend_for(splats.means)
-    target = Target(camera, photo.float() / 255)
-    if isinstance(backend, ResidentBackend):
-        target = Target(camera, photo, raw=Raw(masked=False, gains=None))
+    """The loss of a first step of training, and the moments and statistics after it."""
+    model, sample = GaussianModel(splats), Sample(camera, photo.cpu(), splats.means.device)
     update = Update(1, torch.ones(ROW, dtype=torch.float32), 1.0)
-    inputs = StepInputs((target,), update, 3, 0.2, antialiased=False, absgrad=True, scene_scale=1.0)
-    if backend.name == "reference":
-        result = autograd_step(backend, model, inputs)
-    else:
-        result = fused_step(cast(FusedBackend, backend), model, inputs)
+    inputs = StepInputs([sample], [PhotometricLoss()], update, 3, scene_scale=1.0, absgrad=True)
+    result = train_step(backend_for(splats.means), model, inputs)
     state = model.state
     return [
         torch.tensor(result.loss),

@@ -4,16 +4,16 @@ from dataclasses import replace
 from functools import cache
 
 import torch
+from PIL import Image
 
 from splatwise.backends.state import State
 from splatwise.captures import load_capture
 from splatwise.captures.demo import write_demo_capture
+from splatwise.core.ranks import Ranks
+from splatwise.training.appearance.matting import Matting
 from splatwise.training.config import TrainConfig
 from splatwise.training.held_out import evaluate
-from splatwise.training.plan import Plan
-from splatwise.training.start import starting_splats, with_init
-from splatwise.training.state import TrainState
-from splatwise.training.step.shards import Ranks
+from splatwise.training.trainer import Trainer
 
 
 def tiny_capture(folder, views=10, size=(32, 24), points=100):
@@ -42,23 +42,33 @@ def cut_out(index, photo):
     return torch.cat([photo, 255 * photo.any(-1, keepdim=True).byte()], -1)
 
 
-class Course:
-    """`alter(index, photo)` changes what the learner is shown of each view."""
+def white_masks(capture):
+    """A folder of masks that keep everything. A test then hands training its own fourth channel."""
+    folder = capture.views[0].path.parents[1] / "white"
+    folder.mkdir(exist_ok=True)
+    for view in capture.views:
+        Image.new("L", (view.camera.width, view.camera.height), 255).save(folder / view.name)
+    return folder
 
-    def __init__(self, capture, alter=lambda index, photo: photo, **settings):
-        self.views, self.config = capture.views, TrainConfig(**settings)
-        capture, given = with_init(capture, self.config)
-        self.plan = Plan.of(capture, self.views, self.config, len(given or ()))
-        start = starting_splats(capture, given, self.config, self.plan.max_gaussians)
-        self.train_state = TrainState(start, self.views, self.config, self.plan)
+
+class Course:
+    """`alter(index, photo)` changes what training is shown of each view."""
+
+    def __init__(self, capture, alter=lambda index, photo: photo, masked=False, **settings):
+        masks = white_masks(capture) if masked else None
+        trainer = Trainer(capture, TrainConfig(masks=masks, **settings))
+        self.views, self.config, self.plan = capture.views, trainer.config, trainer.plan
+        self.trainer, self.train_state = trainer, trainer._train_state
         self.photo = cache(lambda i, size: alter(i, self.views[i].resized(*size).photo()))
         self.sizes = []
 
+    def photos(self, step):
+        return [(wanted[0], self.photo(*wanted)) for wanted in self.train_state.wanted(step)]
+
     def run(self, start=0, end=None):
         for step in range(start, self.plan.steps if end is None else end):
-            self.train_state.step(
-                step, [self.photo(*wanted) for wanted in self.train_state.wanted(step)]
-            )
+            with self.trainer._backend():
+                self.train_state.step(step, self.photos(step))
             self.sizes.append(len(self.train_state))
         return self
 
@@ -66,9 +76,12 @@ class Course:
         """On every rank, a copy of what the first would save."""
         arrays, join = dict(self.train_state.arrays()), Ranks.current().join
         arrays |= {name: join([arrays[name]])[0] for name in State._fields}
-        return {name: x.clone() for name, x in arrays.items()}
+        return {name: x.cpu().clone() for name, x in arrays.items()}
+
+    def restore(self, arrays):
+        self.train_state.restore([*arrays], arrays.get)
 
     def psnr(self, views=None):
         """Against the unaltered photos."""
         splats, scale = self.train_state.splats(), self.plan.scene_scale
-        return evaluate(splats, views or self.views, scene_scale=scale, antialiased=False)["psnr"]
+        return evaluate(splats, views or self.views, Matting(), scene_scale=scale)["psnr"]

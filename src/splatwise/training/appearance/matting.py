@@ -1,0 +1,134 @@
+"""Which pixels of a photo count, and what lies behind those that are transparent."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+from functools import lru_cache
+from pathlib import Path
+from typing import Literal
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from splatwise.backends.step import LossTarget
+from splatwise.captures import View
+from splatwise.captures.photos import Pixels, read_mask
+from splatwise.core.camera import Camera, Coefficients, within_reach
+from splatwise.rendering.planes import Render
+from splatwise.training.appearance.base import ImageModule
+from splatwise.training.sample import Sample
+
+Color = Literal["random"] | tuple[float, float, float]
+
+
+@dataclass(frozen=True)
+class Matting:
+    """The settings of the same names, with each view's mask as `find_masks` gives it."""
+
+    background: Color = (0.0, 0.0, 0.0)
+    masks: Mapping[View, Path] = field(default_factory=dict)
+    mask_mode: Literal["ignore", "transparent"] = "ignore"
+
+    @property
+    def ignores_masked(self) -> bool:
+        return bool(self.masks) and self.mask_mode == "ignore"
+
+    def decode(self, view: View) -> Pixels:
+        """RGB, or RGB and a fourth channel: the mask of what to ignore, or premultiplied alpha."""
+        photo = view.pixels()
+        if view not in self.masks:
+            return photo
+        kept, has_alpha = view.rectify(read_mask(self.masks[view])), photo.shape[-1] == 4
+        if self.mask_mode == "transparent":
+            photo = _times(photo, kept)
+            return photo if has_alpha else np.dstack([photo, kept])
+        if has_alpha and self.background != "random":  # the mask is about to take alpha's place
+            behind = _times(np.rint(np.multiply(self.background, 255)), 255 - photo[..., 3:])
+            photo = np.minimum(photo[..., :3], 255 - behind) + behind
+        return np.dstack([photo[..., :3], kept])
+
+    def around(self, *modules: ImageModule, seed: int = 0) -> list[ImageModule]:
+        """The background first and the mask last, so that the modules between never undo it."""
+        background = Background(self.background, seed, shows_through=not self.ignores_masked)
+        return [background, *modules, *([Mask()] if self.ignores_masked else [])]
+
+
+class Background(ImageModule):
+    """A colour behind the model and the photo. A random one is black behind held-out photos."""
+
+    def __init__(self, color: Color, seed: int, shows_through: bool) -> None:
+        super().__init__()
+        self._color, self._seed, self._shows_through = color, seed, shows_through
+
+    def prepare(self, sample: Sample) -> None:
+        if self._color != "random":
+            sample.background = torch.tensor(self._color).float() if any(self._color) else None
+        elif sample.serial is not None:
+            (stream,) = np.random.SeedSequence([self._seed, sample.serial]).spawn(1)
+            color = np.random.default_rng(stream).random(3, np.float32)
+            sample.background = torch.from_numpy(color)
+
+    def forward(self, render: Render, sample: Sample) -> None:
+        if self._shows_through and sample.background is not None and sample.mask is not None:
+            color = sample.background.to(sample.device, non_blocking=True)
+            sample.backdrop = (1 - sample.mask) * color
+            sample.photo = sample.photo + sample.backdrop
+
+    def fused(self, target: LossTarget, sample: Sample) -> LossTarget:
+        return target
+
+
+class Mask(ImageModule):
+    """Both images go black where the photo is masked, so that not even SSIM's window sees there."""
+
+    def forward(self, render: Render, sample: Sample) -> None:
+        if sample.mask is not None:
+            weights = sample.mask.expand_as(sample.photo).contiguous()  # so loops run on vectors
+            render.color, sample.photo = render.color * weights, sample.photo * weights
+
+    def fused(self, target: LossTarget, sample: Sample) -> LossTarget:
+        return target._replace(masked=True)
+
+
+class ImageCircle(ImageModule):
+    """A fisheye's photos are black beyond its reach, so its renders have to be."""
+
+    def forward(self, render: Render, sample: Sample) -> None:
+        if (inside := self._inside(sample)) is not None:
+            for planes in (vars(render), render.attributes):
+                for name in planes.keys() - {"attributes"}:
+                    planes[name] = planes[name] * _like(inside, planes[name])
+
+    def fused(self, target: LossTarget, sample: Sample) -> LossTarget | None:
+        return target if self._inside(sample) is None else None
+
+    def _inside(self, sample: Sample) -> Tensor | None:
+        camera = sample.camera
+        if not camera.fisheye:
+            return None
+        K = tuple(camera.K.flatten().tolist())
+        return _circle(K, camera.width, camera.height, camera.radial_coeffs, sample.device)
+
+
+@lru_cache(4)
+def _circle(
+    K: tuple[float, ...], width: int, height: int, radial: Coefficients, device: torch.device
+) -> Tensor | None:
+    """[H, W, 3] of 1 and 0, or None if the whole image is inside."""
+    matrix = torch.tensor(K).view(3, 3)
+    inside = within_reach(Camera(torch.eye(4), matrix, width, height, True, radial_coeffs=radial))
+    return None if inside.all() else torch.from_numpy(inside.repeat(3, -1)).float().to(device)
+
+
+def _like(inside: Tensor, plane: Tensor) -> Tensor:
+    return (
+        inside
+        if plane.shape == inside.shape
+        else inside[..., :1]
+        if plane.ndim == 3
+        else inside[..., 0]
+    )
+
+
+def _times(pixels: Pixels, factor: Pixels) -> Pixels:
+    return ((pixels.astype(np.uint16) * factor + 127) // 255).astype(np.uint8)
