@@ -84,7 +84,7 @@ def captures(folder):
 
 
 def settings(folder):
-    yield "dots.toml", b"a." * 100_000 + b"a = 1", "too long"
+    yield "dots.toml", b"a." * 100_000 + b"a = 1", "not valid TOML"
     (folder / "huge.toml").touch()
     os.truncate(folder / "huge.toml", 1 << 30)
     yield "huge.toml", None, "too long"

@@ -44,7 +44,8 @@ def test_help_needs_no_torch():
     command = [sys.executable, "-X", "importtime", "-m", "splatwise", "train", "--help"]
     result = subprocess.run(command, capture_output=True, text=True, check=True)
     assert "--steps" in result.stdout
-    assert "torch" not in {line.split("|")[-1].strip() for line in result.stderr.splitlines()}
+    imported = {line.split("|")[-1].strip() for line in result.stderr.splitlines()}
+    assert not imported & {"torch", "numpy", "matplotlib", "tomlkit"}
 
 
 def test_train_writes_the_model_scores_and_pictures(run):
@@ -158,7 +159,10 @@ def test_refined_poses_and_exposures_are_written_by_photo(capture, tmp_path, cap
         (["train", "CAPTURE", "-o", "out", "--init", "missing.ply"], "missing.ply"),
         (["train", "CAPTURE", "-o", "out", "--eval-steps", 5], "without eval"),
         (["train", "CAPTURE", "-o", "out", "--eval", "--eval-steps", 99_999], "99999"),
-        (["train", "CAPTURE", "-o", "out", "--lr.means", "nan"], "lr.means must be a finite"),
+        (
+            ["train", "CAPTURE", "-o", "out", "--lr.means", "nan"],
+            "lr.means must be from 0 to 10, not nan",
+        ),
         (["train", "CAPTURE", "-o", "out", "--lr.quats", 1e300], "lr.quats must be from 0 to 10"),
         (["train", "CAPTURE", "-o", "out", "--opacity-reg", 1e300], "opacity_reg"),
         (["train", "CAPTURE", "-o", "out", "--photo-cache-mb", 1e308], "photo_cache_mb"),

@@ -1,9 +1,7 @@
 """A `TrainConfig` as plain values and as a TOML file."""
 
 import difflib
-import json
 import os
-import tomllib
 from collections.abc import Mapping
 from dataclasses import asdict, fields, is_dataclass, replace
 from pathlib import Path
@@ -15,7 +13,6 @@ from splatwise.training.config import TrainConfig
 Settings = TypeVar("Settings", bound=Any)
 
 _MOST_BYTES = 1 << 20
-_MOST_DOTS = 2000  # tomllib's memory grows with the square of the number in a key
 
 
 def to_table(config: TrainConfig) -> dict[str, Any]:
@@ -66,27 +63,32 @@ def read_toml(path: Path, base: TrainConfig) -> TrainConfig:
 
 
 def _parsed(path: Path) -> dict[str, Any]:
+    import tomlkit
+
     with path.open("rb") as file:
         data = file.read(_MOST_BYTES + 1)
-    if len(data) > _MOST_BYTES or data.count(b".") > _MOST_DOTS:
+    if len(data) > _MOST_BYTES:
         raise InputError("it is too long to be a file of settings")
     try:
-        return tomllib.loads(data.decode("utf-8-sig"))
+        return tomlkit.parse(data.decode("utf-8-sig")).unwrap()
     except UnicodeDecodeError as error:
         raise InputError("it is not UTF-8 text, as TOML has to be") from error
-    except (ValueError, RecursionError) as error:
+    except (ValueError, tomlkit.exceptions.TOMLKitError, RecursionError) as error:
         hint = "; put a path with backslashes in single quotes" if b"\\" in data else ""
         raise InputError(f"it is not valid TOML: {error}{hint}") from error
 
 
 def to_toml(config: TrainConfig, chosen: Mapping[str, Any]) -> str:
     """Every setting. Those left open are comments, with the value `chosen` for them if known."""
-    lines = []
+    import tomlkit
+
+    document = tomlkit.document()
     for name, value in flattened(config).items():
         if value is not None:
-            lines.append(f"{name} = {json.dumps(value, ensure_ascii=False)}")
+            document.add(tomlkit.key(name.split(".")), value)
         elif name in chosen:
-            lines.append(f"# {name} = {chosen[name]}, chosen for this capture and machine")
+            note = f"{name} = {chosen[name]}, chosen for this capture and machine"
+            document.add(tomlkit.comment(note))
         else:
-            lines.append(f"# {name} is not set")
-    return "\n".join(lines) + "\n"
+            document.add(tomlkit.comment(f"{name} is not set"))
+    return document.as_string()

@@ -21,7 +21,6 @@ from splatwise.core.output import (
     write_json,
     write_text,
 )
-from splatwise.core.pictures import write_png
 from splatwise.core.ranks import Ranks
 from splatwise.core.splats import Splats
 from splatwise.formats.ply import write_ply
@@ -29,7 +28,7 @@ from splatwise.training.checkpoint import CHECKPOINT, read_header
 from splatwise.training.config import TrainConfig, check_together
 from splatwise.training.provenance import check_settings
 from splatwise.training.run.log import Log
-from splatwise.training.run.plot import plot_run
+from splatwise.training.run.plot import write_plot
 from splatwise.training.settings import to_toml
 from splatwise.training.trainer import StepReport, Trainer
 
@@ -120,7 +119,7 @@ def _write_results(trainer: Trainer, splats: Splats, log: Log, folder: Path) -> 
         metrics |= trainer.score(splats, folder / PICTURES)
         log.add_scores(steps, metrics)
         write_json(folder / METRICS, metrics)
-    write_png(folder / PLOT, plot_run(log.series("loss"), log.series("psnr"), steps))
+    write_plot(folder / PLOT, log.series("loss"), log.series("psnr"), steps)
     return metrics
 
 
