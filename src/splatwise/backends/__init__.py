@@ -28,10 +28,20 @@ def available_backends() -> list[str]:
 def use_backend(name: str) -> Iterator[None]:
     """Run the enclosed calls, and later their backward passes, on the named back end.
 
-    The names are `auto`, `reference`, `cpu`, `cpu` with an instruction set, as in `cpu:avx2`,
-    `cuda`, `cuda:ordered`, which gives the same bits on every run, `webgpu`, and `webgpu` with
-    an adapter's number or a part of its description, as in `webgpu:1` and `webgpu:intel`.
-    The choice holds for the calling thread, and overrides `SPLATWISE_BACKEND`.
+    The choice holds for the calling thread, and overrides `SPLATWISE_BACKEND`. A call that the
+    back end cannot serve goes to one that can, with a `FallbackWarning`.
+
+    Args:
+        name: "auto", which follows the tensors; "reference"; "cpu", or with an instruction set,
+            as in "cpu:avx2"; "cuda", or "cuda:ordered" for the same bits on every run; "webgpu",
+            or with an adapter's number or a part of its description, as in "webgpu:intel".
+
+    Raises:
+        InputError: If this machine has no such back end. See `available_backends`.
+
+    Example:
+        >>> with splatwise.use_backend("reference"):
+        ...     score = splatwise.ssim(torch.rand(16, 16, 3), torch.rand(16, 16, 3))
     """
     token = _chosen.set(_checked(name))
     try:

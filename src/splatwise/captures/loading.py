@@ -29,11 +29,27 @@ _FARTHEST_POINT = 1e18  # whose square float32 still holds
 def load_capture(
     path: str | os.PathLike[str], downscale: int = 1, *, max_size: int | None = None
 ) -> Capture:
-    """Read posed photos: a COLMAP folder, a transforms.json, or the folder that holds one.
+    """Read posed photos and their seed points.
 
     Photos are decoded on demand and undistorted: to a pinhole view or, where that would lose much,
-    to an ideal fisheye's. `downscale` divides their size, by way of an `images_N` folder where
-    there is one. `max_size` then bounds the longer side, by default to 1600 pixels.
+    to an ideal fisheye's. A capture without points gets some by comparing its photos.
+
+    Args:
+        path: A COLMAP folder, a transforms.json, or the folder that holds one.
+        downscale: Divides the photos' sides, by way of an `images_N` folder where there is one.
+        max_size: The most pixels on a photo's longer side, after that. By default 1600.
+
+    Returns:
+        A `Capture`, in the coordinates of its files less its `origin`.
+
+    Raises:
+        InputError: For a damaged capture, or for photos that have no poses yet, which
+            `splatwise poses` solves.
+
+    Example:
+        >>> capture = splatwise.load_capture("garden", max_size=800)  # doctest: +SKIP
+        >>> view = capture.views[0]  # doctest: +SKIP
+        >>> camera, photo = view.camera, view.photo() / 255  # doctest: +SKIP
     """
     root = Path(path)
     max_size = MAX_SIZE if max_size is None else max_size

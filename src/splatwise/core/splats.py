@@ -46,7 +46,31 @@ class Staging:
 
 @dataclass(frozen=True)
 class Splats:
-    """N Gaussians as they are stored and optimised, before their activations."""
+    """N Gaussians as they are stored and optimised, before their activations.
+
+    It is frozen: `dataclasses.replace` gives one with other fields. Indexing, `join` and
+    `transformed` also give new models, and `render` draws one.
+
+    Args:
+        means: [N, 3], the centres, relative to `origin`.
+        quats: [N, 4], rotations as wxyz, of any length.
+        log_scales: [N, 3] logarithms of the standard deviations, or [N, 2] for the discs of 2DGS.
+        opacity_logits: [N]; their sigmoid is the opacity.
+        sh0: [N, 1, 3], the base colours as SH coefficients. See `rgb_to_sh`.
+        shN: [N, (degree + 1)^2 - 1, 3], the higher SH coefficients.
+        origin: Zero unless float32 cannot hold the coordinates, as in a survey.
+        staging: Which way is up, a view to open on, and whether to draw it antialiased.
+        attributes: Your own tensors by name, such as features or labels; each [N] or [N, F].
+            They follow the Gaussians through indexing, joining and training.
+
+    Example:
+        >>> splats = splatwise.splats_from_points(torch.randn(100, 3), torch.rand(100, 3))
+        >>> splats = dataclasses.replace(splats, attributes={"labels": torch.arange(100) % 4})
+        >>> part = splats[splats.attributes["labels"] == 0]
+        >>> doubled = part.transformed(2 * torch.eye(3))
+        >>> len(splatwise.Splats.join([splats, doubled]))
+        125
+    """
 
     means: Tensor  # [N, 3], relative to `origin`
     quats: Tensor  # [N, 4] wxyz, of any length
@@ -259,7 +283,23 @@ def splats_from_points(
     opacity: float = 0.1,
     seed: int = 0,
 ) -> Splats:
-    """A round Gaussian at each point, as wide as the RMS distance to its three neighbours."""
+    """A first model: a round Gaussian at each point, sized by its three nearest neighbours.
+
+    Args:
+        points: [P, 3]. The RMS distance to those neighbours becomes the standard deviation.
+        colors: [P, 3], RGB from 0 to 1.
+        sh_degree: From 0 to 4. The higher coefficients start at zero.
+        opacity: Of every Gaussian; above 0 and below 1.
+        seed: Of the random rotations.
+
+    Returns:
+        P Gaussians in float32 on the device of `points`, detached from the arguments.
+
+    Example:
+        >>> splats = splatwise.splats_from_points(torch.randn(100, 3), torch.rand(100, 3))
+        >>> len(splats), splats.shN.shape
+        (100, torch.Size([100, 15, 3]))
+    """
     if points.ndim != 2 or points.shape[1] != 3 or colors.shape != points.shape:
         raise InputError(
             f"points and colors must both be [P, 3], not {list(points.shape)} "

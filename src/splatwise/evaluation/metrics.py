@@ -4,7 +4,20 @@ from torch import Tensor
 
 
 def psnr(image: Tensor, target: Tensor) -> Tensor:
-    """Peak signal-to-noise ratio in dB, a scalar, of two float images in which white is 1."""
+    """The peak signal-to-noise ratio (PSNR) of an image against a target.
+
+    Args:
+        image: Floats of any shape, with white at 1. They are not clamped.
+        target: The same shape.
+
+    Returns:
+        A scalar in dB, infinite for equal images. A batch gives the PSNR of its mean squared
+        error, which is not the mean of its images' PSNRs.
+
+    Example:
+        >>> round(splatwise.psnr(torch.full((4, 4, 3), 0.9), torch.ones(4, 4, 3)).item(), 2)
+        20.0
+    """
     if image.shape != target.shape:
         raise ValueError(f"image is {list(image.shape)} but target is {list(target.shape)}")
     if not (image.is_floating_point() and target.is_floating_point()):

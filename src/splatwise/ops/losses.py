@@ -8,15 +8,43 @@ from splatwise.ops.stages import differentiable
 
 
 def ssim(image: Tensor, target: Tensor) -> Tensor:
-    """Mean structural similarity of [..., H, W, D] images whose values span 0 to 1.
+    """The mean structural similarity (SSIM) of two images, differentiably.
 
     The window is an 11x11 Gaussian of sigma 1.5 that sees zeros outside the image.
+
+    Args:
+        image: [..., H, W, D] floats, with white at 1. The channels come last.
+        target: The same shape and device.
+
+    Returns:
+        A scalar: the mean over images, pixels and channels. It is 1 for equal images.
+
+    Example:
+        >>> image = torch.rand(48, 64, 3)
+        >>> round(splatwise.ssim(image, image).item(), 3)
+        1.0
     """
     return _compare(image, target, l1_weight=0.0, ssim_weight=1.0)
 
 
 def photometric_loss(image: Tensor, target: Tensor, ssim_weight: float = 0.2) -> Tensor:
-    """The training loss (1 - ssim_weight) L1 + ssim_weight (1 - SSIM) on [..., H, W, D] images."""
+    """The usual training loss, (1 - ssim_weight) L1 + ssim_weight (1 - SSIM), in one kernel.
+
+    Args:
+        image: [..., H, W, D] floats, with white at 1. The channels come last.
+        target: The same shape and device.
+        ssim_weight: The share of `ssim`, from 0 to 1.
+
+    Returns:
+        A scalar: the mean over images, pixels and channels. Both images can take its gradient.
+
+    Example:
+        >>> image = torch.full((48, 64, 3), 0.25, requires_grad=True)
+        >>> loss = splatwise.photometric_loss(image, torch.ones(48, 64, 3), ssim_weight=0)
+        >>> round(loss.item(), 3)
+        0.75
+        >>> loss.backward()
+    """
     return ssim_weight + _compare(image, target, 1 - ssim_weight, -ssim_weight)
 
 

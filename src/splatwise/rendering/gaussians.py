@@ -76,10 +76,75 @@ def rasterization(
     global_z_order: bool = True,
     ut_params: UnscentedTransformParameters | None = None,
 ) -> tuple[Tensor, Tensor, dict[str, Any]]:
-    """Render N Gaussians from C cameras, as `gsplat.rasterization` does.
+    """Draw N 3D Gaussians from C cameras, differentiably. It takes gsplat 1.5.3's arguments.
 
-    Returns the images [..., C, H, W, D], their alphas [..., C, H, W, 1] and `meta`. Those are the
-    same for any `channel_chunk` and `segmented`, which only tune gsplat's kernels.
+    `...` stands for any batch axes. Gradients reach the Gaussians, the backgrounds, the poses
+    and `Ks`, but not the lens coefficients. A Gaussian that is not finite is skipped. For one view
+    of a `Splats`, `render` is shorter.
+
+    Args:
+        means: [..., N, 3], the centres in the world.
+        quats: [..., N, 4], rotations as wxyz, of any length.
+        scales: [..., N, 3], standard deviations in the world's units; not logarithms.
+        opacities: [..., N], from 0 to 1; not logits.
+        colors: [..., N, D], or [..., C, N, D] for each camera its own. With `sh_degree` they are
+            SH coefficients, [..., (C,) N, K, D].
+        viewmats: [..., C, 4, 4], world to camera. A camera looks along +z, with y down.
+        Ks: [..., C, 3, 3], intrinsics in pixels. The first pixel's centre is at (0.5, 0.5).
+        width: In pixels, up to 32,768.
+        height: Likewise.
+        near_plane: A Gaussian is culled if its centre's z is less than this.
+        far_plane: Or more than this.
+        radius_clip: Or if both its radii are at most this many pixels.
+        eps2d: Variance added on the screen, in square pixels.
+        sh_degree: The degree to evaluate, 0 to 4. K must be (sh_degree + 1)^2 or more.
+        packed: Whether `meta` has a row only for each (camera, Gaussian) pair that is drawn.
+        tile_size: In pixels. A Gaussian is drawn on the tiles that its box touches.
+        backgrounds: [..., C, D], or [D] for every camera. Depth lies over zero.
+        render_mode: "RGB" is the colours, "D" the blended z of the centres, and "ED" that divided
+            by alpha. "d" and "Ed" take the distance along the ray, and need `with_eval3d`.
+            "RGB+D", "RGB+ED", "RGB-d" and "RGB-Ed" put the depth after the colours.
+        sparse_grad: Give the geometry COO gradients. It needs `packed`, and no batch axes.
+        absgrad: Have the backward pass set `meta["means2d"].absgrad`, for AbsGS.
+        rasterize_mode: "antialiased" fades a Gaussian by as much as `eps2d` widened it, as in
+            Mip-Splatting.
+        channel_chunk: It tunes gsplat's kernels, and changes no result.
+        distributed: Each rank passes its own Gaussians and cameras, and gets those cameras'
+            images of every rank's Gaussians.
+        camera_model: "pinhole", "fisheye", "ftheta" or "ortho".
+        segmented: As `channel_chunk`.
+        covars: [..., N, 3, 3] or upper triangles [..., N, 6], in place of `quats` and `scales`.
+        with_ut: Project by the unscented transform (3DGUT), in place of linearising the lens.
+        with_eval3d: Take alpha from the Gaussian's peak along each pixel's ray.
+        radial_coeffs: OpenCV's, [..., C, 6 or 4] for a pinhole or [..., C, 4] for a fisheye.
+        tangential_coeffs: OpenCV's, [..., C, 2], for a pinhole.
+        thin_prism_coeffs: OpenCV's, [..., C, 4], for a pinhole.
+        ftheta_coeffs: The polynomials of an "ftheta" lens.
+        rolling_shutter: The direction in which lines are read out. It needs `with_ut`.
+        viewmats_rs: [..., C, 4, 4], the poses when a rolling shutter's exposure ends.
+        return_normals: With `with_eval3d`, blend each Gaussian's z axis into `meta["normals"]`.
+        global_z_order: False sorts by distance from the camera, in place of z.
+        ut_params: The sigma points of `with_ut`.
+
+    Returns:
+        The images [..., C, H, W, channels], their alphas [..., C, H, W, 1], and `meta`: a dict
+        with each splat's `radii`, `means2d`, `depths`, `conics` and `opacities`, as [M, ...] if
+        packed and else [..., C, N, ...], and all else that a `Strategy` reads.
+
+    Raises:
+        ValueError: For an argument of the wrong shape or range, or one that cannot take effect.
+
+    Example:
+        >>> means = torch.tensor([[0.0, 0, 4]], requires_grad=True)
+        >>> quats, scales = torch.tensor([[1.0, 0, 0, 0]]), torch.full((1, 3), 0.3)
+        >>> opacities, colors = torch.tensor([0.9]), torch.tensor([[1.0, 0.5, 0]])
+        >>> Ks = torch.tensor([[[60.0, 0, 32], [0, 60, 24], [0, 0, 1]]])
+        >>> images, alphas, meta = splatwise.rasterization(
+        ...     means, quats, scales, opacities, colors, torch.eye(4)[None], Ks, 64, 48
+        ... )
+        >>> images.shape, meta["means2d"].tolist()
+        (torch.Size([1, 48, 64, 3]), [[32.0, 24.0]])
+        >>> images.mean().backward()
     """
     one_of("render_mode", render_mode, get_args(RenderMode))
     one_of("rasterize_mode", rasterize_mode, ("classic", "antialiased"))

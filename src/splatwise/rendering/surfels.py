@@ -54,12 +54,41 @@ def rasterization_2dgs(
     depth_mode: Literal["expected", "median"] = "expected",
     depth_at: Literal["center", "intersection"] = "center",
 ) -> tuple[Tensor, Tensor, Tensor, Tensor | None, Tensor, Tensor, dict[str, Any]]:
-    """Render N flat Gaussians from C cameras, as `gsplat.rasterization_2dgs` does.
+    """Draw N flat Gaussians (2DGS) from C pinhole cameras, differentiably.
 
-    Returns, each as [..., C, H, W, ...]: the images, alphas, normals, normals from depth (only
-    with RGB and depth together, and without a first axis of size 1), distortion and median depth;
-    then `meta`. Normals are in the world. `depth_mode` picks the depth that normals are taken
-    from. `depth_at="intersection"` gives the depth where the ray meets a disc, as in the paper.
+    It takes gsplat 1.5.3's arguments. Those that are not listed here are as in `rasterization`.
+
+    Args:
+        quats: [..., N, 4], wxyz. A disc lies in the xy plane of its rotation.
+        scales: [..., N, 2], standard deviations in the world's units. A third is not read.
+        eps2d: It has no effect on discs, and another value than the default warns.
+        render_mode: "RGB", "D", "ED", "RGB+D" or "RGB+ED".
+        distloss: It only checks that `render_mode` has depth; the distortion is always drawn.
+        depth_mode: Whether normals are taken from the depth channel, or from the median depth.
+        depth_at: A splat's depth is that of its centre, or with "intersection" that of the point
+            where the ray meets it, as in the paper.
+
+    Returns:
+        images: [..., C, H, W, channels].
+        alphas: [..., C, H, W, 1].
+        normals: [..., C, H, W, 3], blended; in the world and facing the camera.
+        normals from depth: The same shape, without a first axis of size 1. It is None except in
+            "RGB+D" and "RGB+ED".
+        distortion: [..., C, H, W, 1], the sum over pairs of blends of both weights times their
+            difference in depth.
+        median depth: [..., C, H, W, 1], of the last blend before the transmittance halves.
+        meta: As `rasterization`'s, with `ray_transforms` and `normals` in place of `conics`.
+            Densification goes by `meta["gradient_2dgs"].grad`.
+
+    Example:
+        >>> means, quats = torch.tensor([[0.0, 0, 4]]), torch.tensor([[1.0, 0, 0, 0]])
+        >>> scales, opacities, colors = torch.ones(1, 2), torch.tensor([0.9]), torch.ones(1, 3)
+        >>> Ks = torch.tensor([[[60.0, 0, 32], [0, 60, 24], [0, 0, 1]]])
+        >>> images, alphas, normals, _, distortion, median, meta = splatwise.rasterization_2dgs(
+        ...     means, quats, scales, opacities, colors, torch.eye(4)[None], Ks, 64, 48
+        ... )
+        >>> median[0, 24, 32].item()
+        4.0
     """
     one_of("render_mode", render_mode, get_args(RenderMode))
     one_of("depth_mode", depth_mode, ("expected", "median"))

@@ -34,7 +34,20 @@ class LearningRates:
 
 @dataclass(frozen=True, kw_only=True)
 class TrainConfig:
-    """How to train."""
+    """How to train.
+
+    Each field is the flag of `splatwise train` with that name, and `splatwise train --help` says
+    what it does. A field that is None is chosen for the capture and the recipe.
+
+    Raises:
+        InputError: For a value of the wrong type or range.
+
+    Example:
+        >>> rates = splatwise.LearningRates(means=2e-4)
+        >>> config = splatwise.TrainConfig(steps=3000, max_gaussians=200_000, lr=rates)
+        >>> dataclasses.replace(config, model="2dgs", eval=True).steps
+        3000
+    """
 
     quality: Literal["fast", "standard", "best"] = "standard"
     """Sets the steps and the Gaussians, which also grow with the number and size of the photos."""
