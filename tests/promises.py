@@ -14,6 +14,8 @@ from pathlib import Path
 from typing import Annotated, Literal, get_args, get_origin
 from unittest import mock
 
+from torch.nn import Module
+
 from splatwise import cli
 from splatwise.training.plan import Plan
 
@@ -44,8 +46,20 @@ INTERNAL = {
     "Camera": {"_settled"},
     "View": {"lens", "upright", "pixels", "rectify"},
     "Plan": {"views", "photo_side"},
+    "Densifier": {"allows_lazy_adam", "observe", "wants_screens"},
+    "GaussianModel": {
+        *("attributes", "clear", "editing", "flat", "moments", "origin", "parameters", "read"),
+        *("restore", "sh_degree", "state", "step_attribute", "stepper", "table_names"),
+    },
+    "ImageModule": {"fused"},
+    "PhotometricLoss": {"after_step", "applies", "lr", "planes"},  # promised under `Loss`
+    "Sample": {"backdrop", "pixels", "serial"},
 }
-_PROTOCOLS = {"__call__", "__enter__", "__getitem__", "__iter__", "__len__"}
+# Users are given these and never build them, so their constructors are no promise.
+HANDED_OUT = {"GaussianModel", "Render", "Sample"}
+# What these bring is promised under their public subclasses.
+PRIVATE_BASES = {"ImageComponent", "Policy"}
+_PROTOCOLS = {"__call__", "__enter__", "__getitem__", "__iter__", "__len__", "__setitem__"}
 
 
 def surface():
@@ -116,25 +130,40 @@ def _library():
 
 def _class(path, kind):
     hidden = INTERNAL.get(kind.__name__, ())
-    facts = [f"extends {base.__name__}" for base in kind.__bases__ if base is not object]
+    facts = [f"extends {base.__name__}" for base in _public_bases(kind)]
     if issubclass(kind, enum.Enum):
         yield path, facts + [f".{member.name} = {member.value}" for member in kind]
         return
     ours = [base for base in reversed(kind.__mro__) if base.__module__.startswith("splatwise")]
     members = {name: getattr(kind, name) for base in ours for name in vars(base) if name[0] != "_"}
-    methods = {name: x for name, x in members.items() if inspect.isroutine(x)}
+    methods = {name: x for name, x in members.items() if inspect.isroutine(x) and callable(x)}
     protocols = sorted(_PROTOCOLS.intersection(name for base in ours for name in vars(base)))
-    if dataclasses.is_dataclass(kind):  # its fields are its arguments
+    built_by_users = kind.__name__ not in HANDED_OUT
+    if dataclasses.is_dataclass(kind) and built_by_users:  # its fields are its arguments
         attributes = members.keys() - {field.name for field in dataclasses.fields(kind)}
     else:
-        source = inspect.getsource(kind.__init__) if "__init__" in vars(kind) else ""
-        attributes = {*members, *re.findall(r"self\.([a-z]\w*)", source)}
+        written = "__init__" in vars(kind) and not dataclasses.is_dataclass(kind)
+        source = inspect.getsource(kind.__init__) if written else ""
+        declared = (name for base in ours for name in inspect.get_annotations(base))
+        attributes = {*members, *declared, *re.findall(r"self\.([a-z]\w*)", source)}
     facts += [f".{name}" for name in sorted(attributes - {*methods, *hidden}) + protocols]
-    if inspect.isfunction(kind.__init__):
+    if (
+        built_by_users
+        and inspect.isfunction(kind.__init__)
+        and kind.__init__ is not Module.__init__
+    ):
         facts += _arguments(kind, hidden)
     yield path, facts
     for name in sorted(methods.keys() - hidden):
         yield from _function(f"{path}.{name}", methods[name])
+
+
+def _public_bases(kind):
+    for base in kind.__bases__:
+        if base.__name__ in PRIVATE_BASES:
+            yield from _public_bases(base)
+        elif base is not object:
+            yield base
 
 
 def _function(path, function):
