@@ -6,7 +6,7 @@ from torch.testing import assert_close
 
 from splatwise import load, save
 from tests.cli.running import contents, splatwise
-from tests.formats.models import STAGING, SURVEY, discs, scene
+from tests.formats.models import STAGING, SURVEY, discs, labelled, scene
 from tests.support import shared
 
 
@@ -39,6 +39,20 @@ def test_convert_says_what_it_dropped_and_wrote(tmp_path, model, capsys):
     got = load(target)
     assert (len(got), got.sh_degree) == (kept.sum(), 1)
     assert got.staging.up == pytest.approx((0, -1, 0))
+
+
+def test_convert_carries_attributes_and_info_lists_them(tmp_path, capsys):
+    save(tmp_path / "a.ply", before := labelled(scene()))
+    edits = "--box -1 -1 -1 0 1 1 --sphere 0 0 0 1.2 --min-opacity 0.5 --drop-strays --sh-degree 1"
+    edits += " --rotate 0 30 0 --scale 2 --move 1 0 0"
+    assert splatwise("convert", tmp_path / "a.ply", tmp_path / "b.npz", *edits.split()) == 0
+    after = load(tmp_path / "b.npz")
+    kept = before[after.attributes["label"]]
+    assert 0 < len(after) < len(before) / 3
+    assert_close((after.sh0, after.attributes), (kept.sh0, kept.attributes), rtol=0, atol=0)
+    capsys.readouterr()
+    assert splatwise("info", tmp_path / "b.npz") == 0
+    assert facts(capsys)["Attributes"] == "features (3 float16), label (int64), sky (bool)"
 
 
 def test_convert_in_place_needs_the_flag(tmp_path, model, capsys):

@@ -78,7 +78,14 @@ def scene(count=400, degree=3):
 
 def sample(folder, name):
     splats = replace(scene(16, min(KINDS[name].degree, 1)), origin=SURVEY, staging=STAGING)
-    return KINDS[name].write(folder, splats)
+    return KINDS[name].write(folder, labelled(splats) if name in ("ply", "npz") else splats)
+
+
+def labelled(splats):
+    """With attributes, of which `label` is each Gaussian's row."""
+    rows = torch.arange(len(splats))
+    attributes = {"features": splats.means.half(), "label": rows, "sky": rows % 3 == 0}
+    return replace(splats, attributes=attributes)
 
 
 def zipped(members, method=ZIP_DEFLATED):

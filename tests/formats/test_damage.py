@@ -13,6 +13,7 @@ import pytest
 
 from splatwise import load
 from splatwise.cli.info import info
+from splatwise.formats.ply_table import read_table
 from tests.formats.models import KINDS, assert_same, sample, zipped
 from tests.fuzzing import ROUNDS, WARNINGS, fuzz, mangled, misshapen, refusal, reworded
 
@@ -77,8 +78,8 @@ def test_damage_that_no_checksum_or_length_gives_away(tmp_path, name, damage):
 
 @pytest.mark.parametrize("damage", [mangled, reworded])
 def test_ascii_ply(tmp_path, damage):
-    header, end, body = (path := sample(tmp_path, "ply")).read_bytes().partition(b"end_header\n")
-    np.savetxt(rows := io.BytesIO(), np.frombuffer(body, "<f4").reshape(16, -1), "%g")
+    header, end, _ = (path := sample(tmp_path, "ply")).read_bytes().partition(b"end_header\n")
+    np.savetxt(rows := io.BytesIO(), read_table(path).vertices.tolist(), "%g")
     path.write_bytes(header.replace(b"binary_little_endian", b"ascii") + end + rows.getvalue())
     assert share_refused(path, damage) > 0.1
 

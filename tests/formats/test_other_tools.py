@@ -8,7 +8,16 @@ from scipy.spatial import KDTree
 from torch.testing import assert_close
 
 from splatwise import load, save
-from tests.formats.models import KINDS, STAGING, SURVEY, assert_near, axes_of, discs, scene
+from tests.formats.models import (
+    KINDS,
+    STAGING,
+    SURVEY,
+    assert_near,
+    axes_of,
+    discs,
+    labelled,
+    scene,
+)
 from tests.support import program, shared
 
 FILES = {
@@ -59,9 +68,10 @@ def test_one_statue_in_two_formats_agrees():
 def test_splat_transform_reads_what_we_write(tmp_path, name):
     kind = KINDS[name]
     splats = scene(degree=min(kind.degree, 3))
-    if name != "splat":  # nor do our notes get in its way
+    if name != "splat":  # nor does our metadata get in its way
         splats = replace(splats, origin=SURVEY, staging=STAGING)
-    splat_transform(kind.write(tmp_path, splats), tmp_path / "theirs.ply")
+    written = labelled(splats) if name == "ply" else splats
+    splat_transform(kind.write(tmp_path, written), tmp_path / "theirs.ply")
     assert_near(load(tmp_path / "theirs.ply"), splats, kind)
 
 

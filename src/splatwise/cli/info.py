@@ -39,6 +39,7 @@ def info(path: Annotated[Path, tyro.conf.arg(metavar="PATH")], /) -> None:
 
 def _model_facts(file: Path) -> Facts:
     from splatwise.core.activations import sigmoid
+    from splatwise.core.attributes import summary
     from splatwise.core.unpacking import META
     from splatwise.formats import load
 
@@ -51,6 +52,7 @@ def _model_facts(file: Path) -> Facts:
         "Size": filesize.decimal(sum(part.stat().st_size for part in parts if part.is_file())),
         "Gaussians": f"{len(splats):,}{kind}",
         "SH degree": str(splats.sh_degree),
+        **({"Attributes": summary(splats.attributes)} if splats.attributes else {}),
         **_bounds(splats.means, splats.origin),
     }
     if len(splats):

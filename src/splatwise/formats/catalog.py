@@ -41,7 +41,7 @@ class _Format:
     read: Callable[[Path], Splats]
     encode: Callable[[Splats], bytes | dict[str, bytes]]  # one file, or a folder's by name
     sh_degree: int = 3  # the highest that it holds
-    exact: bool = False
+    exact: bool = False  # whether it holds any model bit for bit, attributes too
     has_metadata: bool = True
 
 
@@ -80,6 +80,20 @@ def load(path: str | os.PathLike[str]) -> Splats:
     """Read a splat file of any format, or the model in a folder, as float32 on the CPU.
 
     The axes are those of a PLY file. Gaussians with a NaN are left out, with a warning.
+
+    Args:
+        path: A .ply, .splat, .spz, .sog, .glb, .gltf or .npz file; a folder with a meta.json; or
+            the folder of a training run.
+
+    Returns:
+        The `Splats`, with whatever origin, staging and attributes the file holds.
+
+    Raises:
+        InputError: For a file that is missing, damaged or not a splat file.
+
+    Example:
+        >>> splats = splatwise.load("garden.ply")  # doctest: +SKIP
+        >>> solid = splats[splats.opacity_logits.sigmoid() > 0.5]  # doctest: +SKIP
     """
     if not (file := find_model(Path(path))):
         if Path(path).is_dir():
@@ -101,10 +115,28 @@ def save(
     format: FormatName | None = None,
     overwrite: bool = False,
 ) -> int:
-    """Write a model in the format that `path` ends in, and return the number of bytes.
+    """Write a model in the format that `path` ends in, whole or not at all.
 
-    `format` chooses where the name cannot: "spz3", or for a folder "png" or "sog". Whatever the
-    format cannot hold is left out with a warning, as are Gaussians with a NaN.
+    PLY and NPZ are exact, and keep attributes. Whatever another format cannot hold is left out
+    with a warning, as are Gaussians with a NaN.
+
+    Args:
+        path: Ends in .ply, .compressed.ply, .splat, .spz, .sog, .glb, .gltf or .npz.
+        splats: On any device.
+        format: Chooses where the name cannot: "spz3", or for a folder "png" or "sog".
+        overwrite: Replace the file if it exists.
+
+    Returns:
+        The number of bytes written.
+
+    Raises:
+        InputError: For an unknown ending, or a file that exists without `overwrite`.
+
+    Example:
+        >>> splats = splatwise.splats_from_points(torch.randn(100, 3), torch.rand(100, 3))
+        >>> size = splatwise.save("points.ply", splats)
+        >>> torch.equal(splatwise.load("points.ply").means, splats.means)
+        True
     """
     file, kind = _destination(Path(path), format, overwrite)
     try:
@@ -162,7 +194,9 @@ def _check_free(path: Path, overwrite: bool) -> None:
 
 def _on_cpu(splats: Splats) -> Splats:
     tables = {name: getattr(splats, name).detach().to("cpu", torch.float32) for name in FIELDS}
-    return metadata.applied(from_arrays(**tables), metadata.of(splats))
+    attributes = {name: values.detach().cpu() for name, values in splats.attributes.items()}
+    checked = replace(from_arrays(**tables), attributes=attributes)
+    return metadata.applied(checked, metadata.of(splats))
 
 
 def _fitted(splats: Splats, kind: _Format, path: str | os.PathLike[str]) -> Splats:
@@ -171,6 +205,10 @@ def _fitted(splats: Splats, kind: _Format, path: str | os.PathLike[str]) -> Spla
     if splats.sh_degree > kind.sh_degree:
         losses.append(f"holds SH up to degree {kind.sh_degree}, so the rest was left out")
         splats = with_sh_degree(splats, kind.sh_degree)
+    if splats.attributes and not kind.exact:
+        names = ", ".join(splats.attributes)
+        losses.append(f"holds no attributes, so it lacks {names}; PLY and NPZ keep them")
+        splats = replace(splats, attributes={})
     if not kind.has_metadata:
         if any(splats.origin):
             losses.append(f"has no place for the origin: add {splats.origin} to its positions")

@@ -1,6 +1,6 @@
 """A model's origin and staging as a few named lists of numbers, which most formats can carry.
 
-Where a format has three scales, discs are stored as thin ellipsoids, and a note says so.
+Where a format has three scales, discs are stored as thin ellipsoids, and the metadata says so.
 """
 
 import math
@@ -36,7 +36,7 @@ def origin_in(metadata: Metadata) -> Vector:
 
 
 def applied(splats: Splats, stored: object) -> Splats:
-    """`splats` with the notes in what a file holds."""
+    """`splats` with the metadata that a file holds."""
     metadata = checked(stored)
     up, view = metadata.get("up"), metadata.get("view")
     staging = Staging(
@@ -52,7 +52,7 @@ def applied(splats: Splats, stored: object) -> Splats:
 
 
 def checked(stored: object) -> Metadata:
-    """The notes in what a file holds. Names that a later version may add are passed over."""
+    """The metadata that a file holds. Names that a later version may add are passed over."""
     if not isinstance(stored, dict):
         raise ValueError(f"its {KEY} entry is not a table")
     metadata = {name: _numbers(name, stored[name]) for name in _LENGTHS if name in stored}

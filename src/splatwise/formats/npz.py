@@ -1,4 +1,8 @@
-"""NumPy's NPZ: the model's tables under their own names, and its notes beside them."""
+"""NumPy's NPZ: the model's tables under their own names, with its metadata and attributes.
+
+The attribute `labels` is the array `attributes.labels`. NumPy has no bfloat16, so such a one is
+float32 in `attributes.labels.bfloat16`.
+"""
 
 import io
 from dataclasses import replace
@@ -6,16 +10,27 @@ from pathlib import Path
 from typing import Any
 
 import numpy as np
+import torch
+from numpy.typing import NDArray
+from torch import Tensor
 
+from splatwise.core.attributes import TYPES
 from splatwise.core.splats import Splats
 from splatwise.core.unpacking import read_arrays
 from splatwise.formats import metadata
 from splatwise.formats.rows import FIELDS, from_arrays, localised
 
+_PREFIX, _BFLOAT16 = "attributes.", ".bfloat16"
+
 
 def encode_npz(splats: Splats) -> bytes:
     arrays: dict[str, Any] = {name: getattr(splats, name).numpy() for name in FIELDS}
     arrays |= metadata.of(splats)
+    for name, values in splats.attributes.items():
+        if values.dtype == torch.bfloat16:
+            arrays[_PREFIX + name + _BFLOAT16] = values.float().numpy()
+        else:
+            arrays[_PREFIX + name] = values.numpy()
     file = io.BytesIO()
     np.savez(file, **arrays)
     return file.getvalue()
@@ -37,4 +52,19 @@ def read_npz(path: Path) -> Splats:
     if "origin" not in stored and arrays["means"].shape[1:] == (3,):
         arrays["means"], origin = localised(arrays["means"])
     splats = from_arrays(**{name: arrays[name] for name in FIELDS})
-    return metadata.applied(replace(splats, origin=origin), stored)
+    return metadata.applied(replace(splats, origin=origin, attributes=_attributes(arrays)), stored)
+
+
+def _attributes(arrays: dict[str, NDArray[Any]]) -> dict[str, Tensor]:
+    attributes = {}
+    for key, array in arrays.items():
+        if not key.startswith(_PREFIX):
+            continue
+        name = key.removeprefix(_PREFIX).removesuffix(_BFLOAT16)
+        if name in attributes:
+            raise ValueError(f"it holds the attribute {name!r} twice")
+        if array.dtype.name not in TYPES:
+            raise ValueError(f"{key} is of type {array.dtype}; expected one of {', '.join(TYPES)}")
+        values = torch.from_numpy(np.require(array, array.dtype.name, ["C", "W", "A"]))
+        attributes[name] = values.bfloat16() if key == _PREFIX + name + _BFLOAT16 else values
+    return attributes

@@ -1,8 +1,10 @@
 """Gaussians in the PLY layout of Inria's original trainer."""
 
 import os
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator
 from dataclasses import replace
+from itertools import groupby
+from operator import itemgetter
 from pathlib import Path
 
 import numpy as np
@@ -15,6 +17,12 @@ from splatwise.core.splats import MAX_SH_DEGREE, Splats, Vector, sh_to_rgb
 from splatwise.core.unpacking import reading
 from splatwise.formats import metadata
 from splatwise.formats.compressed_ply import decode_compressed_ply
+from splatwise.formats.ply_attributes import (
+    Field,
+    attribute_comments,
+    attribute_fields,
+    read_attributes,
+)
 from splatwise.formats.ply_table import (
     Ply,
     columns,
@@ -61,8 +69,8 @@ def encode_ply(splats: Splats, *, normals: bool = True) -> bytes:
 
 def _parts(splats: Splats, normals: bool) -> Iterator[bytes | memoryview]:
     """The header, then the rows a few at a time, so that no copy of the model is made."""
-    fields: list[tuple[Sequence[str], Tensor]] = [
-        ("xyz", splats.means),
+    floats = [
+        ([*"xyz"], splats.means),
         *[(["nx", "ny", "nz"], splats.means.new_zeros(()).expand_as(splats.means))] * normals,
         (numbered("f_dc", 3), splats.sh0),
         (numbered("f_rest", 3 * splats.shN.shape[1]), splats.shN.transpose(1, 2)),
@@ -70,13 +78,30 @@ def _parts(splats: Splats, normals: bool) -> Iterator[bytes | memoryview]:
         (numbered("scale", splats.log_scales.shape[1]), splats.log_scales),
         (numbered("rot", 4), splats.quats),
     ]
+    fields: list[Field] = [(names, table, torch.float32) for names, table in floats]
+    fields += attribute_fields(splats.attributes)
     # Two scales already say that these are discs.
     comments = metadata.to_comments({k: v for k, v in metadata.of(splats).items() if k != "discs"})
-    properties = [name for names, _ in fields for name in names]
-    yield encode_header({"vertex": (properties, np.float32, len(splats))}, comments)
-    for parts in zip(*(table.detach().split(_ROWS_AT_ONCE) for _, table in fields), strict=True):
-        rows = torch.cat([part.to("cpu", torch.float32).flatten(1) for part in parts], dim=1)
-        yield encode_rows(rows.numpy())
+    comments += attribute_comments(splats.attributes)
+    types = {name: _numpy_type(dtype) for names, _, dtype in fields for name in names}
+    yield encode_header({"vertex": (types, len(splats))}, comments)
+    runs = [
+        (dtype, [table for _, table, _ in run]) for dtype, run in groupby(fields, itemgetter(2))
+    ]
+    for start in range(0, len(splats), _ROWS_AT_ONCE):
+        rows = slice(start, start + _ROWS_AT_ONCE)
+        parts = [_bytes([table[rows] for table in tables], dtype) for dtype, tables in runs]
+        yield encode_rows(np.hstack(parts) if len(parts) > 1 else parts[0])
+
+
+def _numpy_type(dtype: torch.dtype) -> np.dtype[np.generic]:
+    return torch.empty(0, dtype=dtype, device="cpu").numpy().dtype
+
+
+def _bytes(tables: list[Tensor], dtype: torch.dtype) -> NDArray[np.uint8]:
+    """The tables side by side, little-endian: [N, bytes in a row]."""
+    values = torch.cat([table.detach().to("cpu", dtype).flatten(1) for table in tables], 1).numpy()
+    return np.ascontiguousarray(values, values.dtype.newbyteorder("<")).view(np.uint8)
 
 
 def holds_only_points(path: Path) -> bool:
@@ -141,7 +166,7 @@ def _decode_plain(ply: Ply) -> Splats:
     positions, origin = _positions(ply)
     if any(origin):
         tables["means"] = positions
-    return replace(from_arrays(**tables), origin=origin)
+    return replace(from_arrays(**tables), origin=origin, attributes=read_attributes(ply))
 
 
 def _positions(ply: Ply) -> tuple[NDArray[np.floating], Vector]:

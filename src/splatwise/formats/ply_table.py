@@ -15,6 +15,8 @@ import torch
 from numpy.lib.recfunctions import structured_to_unstructured
 from numpy.typing import DTypeLike, NDArray
 
+from splatwise.core.errors import InputError
+
 _BYTE_ORDERS = {"ascii": "=", "binary_little_endian": "<", "binary_big_endian": ">"}
 _TYPES = {
     name: kind
@@ -33,10 +35,11 @@ _TYPES = {
     }.items()
     for name in names.split()
 }
+_CLASSIC_NAMES = {kind: name for name, kind in reversed(_TYPES.items())}
 _MAGIC = re.compile(rb"(\xef\xbb\xbf)?\s*ply[ \t\r]*\n")  # perhaps after a byte-order mark
 _FIRST_LINE_BYTES = 256
 _MAX_HEADER_BYTES = 1 << 20
-_MAX_PROPERTIES = 4096
+MAX_PROPERTIES = 4096
 _BLOCK = 8192  # rows that stay in the cache while their columns are dealt out
 
 
@@ -115,21 +118,30 @@ def encode_tables(
     tables: Mapping[str, tuple[Sequence[str], NDArray[Any]]], comments: Sequence[str] = ()
 ) -> bytes:
     """A little-endian file. Each element has its properties' names and rows [N, len(names)]."""
-    elements = {key: (names, rows.dtype, len(rows)) for key, (names, rows) in tables.items()}
+    elements = {
+        key: (dict.fromkeys(names, rows.dtype), len(rows)) for key, (names, rows) in tables.items()
+    }
     bodies = [encode_rows(rows) for _, rows in tables.values()]
     return b"".join([encode_header(elements, comments), *bodies])
 
 
 def encode_header(
-    elements: Mapping[str, tuple[Sequence[str], DTypeLike, int]], comments: Sequence[str]
+    elements: Mapping[str, tuple[Mapping[str, DTypeLike], int]], comments: Sequence[str]
 ) -> bytes:
-    """Each element has its properties' names, their one type, and its number of rows."""
+    """Each element has its properties' types by name, and its number of rows."""
     header = ["ply", "format binary_little_endian 1.0", *(f"comment {line}" for line in comments)]
-    for element, (names, dtype, count) in elements.items():
-        type_name = next(name for name, kind in _TYPES.items() if kind == np.dtype(dtype).str[1:])
+    for element, (types, count) in elements.items():
         header.append(f"element {element} {count}")
-        header += [f"property {type_name} {name}" for name in names]
-    return "\n".join([*header, "end_header\n"]).encode()
+        for name, dtype in types.items():
+            header.append(f"property {_CLASSIC_NAMES[np.dtype(dtype).str[1:]]} {name}")
+    encoded = "\n".join([*header, "end_header\n"]).encode()
+    most = max(len(types) for types, _ in elements.values())
+    if most > MAX_PROPERTIES or len(encoded) > _MAX_HEADER_BYTES:  # or it could not be read back
+        raise InputError(
+            f"a PLY holds up to {MAX_PROPERTIES:,} properties in a header of 1 MiB, and this model "
+            f"needs {most:,} in {len(encoded):,} bytes; NPZ has no such limit"
+        )
+    return encoded
 
 
 def encode_rows(rows: NDArray[Any]) -> memoryview:
@@ -171,8 +183,8 @@ def _read_header(file: BinaryIO) -> tuple[str, list[_Element], list[str]]:
 
 
 def _read_rows(file: BinaryIO, element: _Element, encoding: str) -> NDArray[Any]:
-    if len(element.columns) > _MAX_PROPERTIES:
-        raise ValueError(f"its {element.name} element has over {_MAX_PROPERTIES} properties")
+    if len(element.columns) > MAX_PROPERTIES:
+        raise ValueError(f"its {element.name} element has over {MAX_PROPERTIES} properties")
     dtype = np.dtype([(name, _BYTE_ORDERS[encoding] + kind) for name, kind in element.columns])
     if element.count == 0:
         return np.empty(0, dtype)

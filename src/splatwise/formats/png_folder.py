@@ -16,9 +16,8 @@ def encode_png_folder(splats: Splats) -> dict[str, bytes]:
     solid = as_ellipsoids(splats)
     tables = {name: getattr(solid, field) for name, field in _TABLES.items()}
     meta, files = encode_tables(tables, use_sort=True, verbose=False)
-    meta["means"][metadata.KEY] = metadata.of(
-        splats
-    )  # at the top, gsplat would take it for a table
+    # Inside an entry, since at the top level gsplat would take it for a table.
+    meta["means"][metadata.KEY] = metadata.of(splats)
     return {META: json.dumps(meta).encode(), **files}
 
 
