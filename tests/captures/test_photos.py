@@ -1,14 +1,16 @@
 import struct
 import zlib
+from dataclasses import replace
 
 import numpy as np
 import pytest
 from PIL import Image, ImageOps
 
 from splatwise.captures import load_capture
+from splatwise.captures.colmap import ColmapCamera
 from splatwise.captures.photos import bounded, photo_axes, photo_size, read_photo, resize
 from splatwise.core.errors import InputError
-from tests.captures.builders import jpeg_claiming, save_capture, turned
+from tests.captures.builders import jpeg_claiming, save_capture, small_model, turned
 
 NOISE = np.random.default_rng(0).integers(0, 256, (30, 42, 3), np.uint8)
 
@@ -20,6 +22,33 @@ def loaded(root, image, kind="PNG", **options):
 
 def test_a_pinhole_photo_is_untouched(tmp_path):
     assert np.array_equal(loaded(tmp_path, Image.fromarray(NOISE)), NOISE)
+
+
+def test_a_photo_with_its_alpha_is_the_files_own(tmp_path):
+    stored = np.dstack([NOISE, NOISE[::-1, :, 0]])
+    loaded(tmp_path, Image.fromarray(stored))
+    assert np.array_equal(load_capture(tmp_path).views[0].photo(alpha=True), stored)
+
+
+@pytest.mark.parametrize("lens", [None, ColmapCamera("SIMPLE_RADIAL", 42, 30, (40, 21, 15, 0.1))])
+def test_alpha_is_resampled_without_the_hidden_colour_bleeding_in(tmp_path, lens):
+    model = small_model(["a.png", "b.png"])
+    save_capture(
+        tmp_path, replace(model, cameras=dict.fromkeys(model.cameras, lens)) if lens else model
+    )
+    stored = np.full((30, 42, 4), (200, 100, 0, 128), np.uint8)
+    stored[:, 21:] = (0, 0, 255, 0)
+    Image.fromarray(stored).save(tmp_path / "images/a.png")
+    cut_out, opaque = load_capture(tmp_path, max_size=28).views
+    assert (cut_out.lens is None) == (lens is None)
+
+    photo = cut_out.photo(alpha=True).numpy()
+    assert np.abs(photo[:, :8] - np.array([200, 100, 0, 128])).max() <= 1
+    assert not photo[:, -8:, 3].any()
+    assert not photo[..., 2].any()
+    assert np.abs(photo[..., :3] * (photo[..., 3:] / 255) - cut_out.photo().numpy()).max() <= 1
+    assert np.array_equal(opaque.photo(alpha=True)[..., :3], opaque.photo())
+    assert (opaque.photo(alpha=True)[..., 3] == 255).all()
 
 
 @pytest.mark.parametrize("orientation", [3, 6])

@@ -6,25 +6,48 @@ from pathlib import Path
 import numpy as np
 import torch
 from torch import Tensor
+from torch.nn.functional import pad
 
 from splatwise.captures.lens import Lens
-from splatwise.captures.photos import Pixels, read_photo, resize
+from splatwise.captures.photos import Pixels, read_photo, resize, unpremultiplied
 from splatwise.core.camera import Camera
 
 
 @dataclass(frozen=True, eq=False)
 class View:
-    """A photo on disk and the ideal camera that sees what `photo()` returns."""
+    """A photo on disk, and the ideal camera that sees what `photo()` returns.
+
+    Args:
+        name: Relative to the images' folder, with forward slashes. Masks and depth maps go by it.
+        path: The photo's file, which is resized to the camera's width and height when it is read.
+        camera: Posed relative to the capture's `origin`.
+
+    Example:
+        >>> view = splatwise.load_capture("garden").views[0].resized(320, 240)  # doctest: +SKIP
+        >>> view.photo().shape  # doctest: +SKIP
+        torch.Size([240, 320, 3])
+    """
 
     name: str  # relative to the images folder, with forward slashes
     path: Path
     camera: Camera
-    lens: Lens | None = None  # what the file was shot through, if it needs undistorting
+    lens: Lens | None = None  # what the photo was taken through, if it needs undistorting
     upright: bool = False  # whether the pose is of the photo as its EXIF tag turns it
 
-    def photo(self) -> Tensor:
-        """uint8 [camera.height, camera.width, 3], decoded on each call. Alpha goes over black."""
-        return torch.from_numpy(np.ascontiguousarray(self.pixels()[..., :3]))
+    def photo(self, *, alpha: bool = False) -> Tensor:
+        """uint8 [camera.height, camera.width, 3], decoded on each call. Alpha goes over black.
+
+        With `alpha` there are 4 channels: straight (not premultiplied) colour, and an alpha that
+        is 255 all over if the file has none.
+        """
+        if not alpha:
+            return torch.from_numpy(np.ascontiguousarray(self.pixels()[..., :3]))
+        if self.lens is None:  # premultiplying would round the colours of faint pixels
+            size = self.camera.width, self.camera.height
+            pixels = read_photo(self.path, upright=self.upright, size=size, premultiplied=False)
+        else:
+            pixels = unpremultiplied(self.pixels())
+        return pad(torch.from_numpy(pixels), (0, 4 - pixels.shape[-1]), value=255)
 
     def pixels(self) -> Pixels:
         """The photo on the camera's grid: RGB, or premultiplied RGBA if it is see-through."""
@@ -43,7 +66,23 @@ class View:
 
 @dataclass(frozen=True, eq=False)
 class Capture:
-    """Posed photos of one scene, and the points to start a model from."""
+    """Posed photos of one scene, and the points to start a model from.
+
+    `load_capture` reads one. One that you build yourself serves `Trainer` as well.
+
+    Args:
+        views: A `View` for each photo, sorted by name.
+        points: [P, 3] float32 seed points, such as structure from motion (SfM) finds.
+        colors: [P, 3] float32, the points' RGB from 0 to 1.
+        origin: What cameras and points are relative to. It is zero unless float32 cannot hold
+            the coordinates, as in a survey.
+        guessed: Whether the points were found by comparing the photos, for want of any others.
+
+    Example:
+        >>> capture = splatwise.load_capture("garden")  # doctest: +SKIP
+        >>> fewer = dataclasses.replace(capture, views=capture.views[::2])  # doctest: +SKIP
+        >>> splats = splatwise.Trainer(fewer).train()  # doctest: +SKIP
+    """
 
     views: tuple[View, ...]  # sorted by name
     points: Tensor  # [P, 3] float32

@@ -64,8 +64,10 @@ def photo_tags(path: Path) -> Image.Exif:
         return _tags(image)
 
 
-def read_photo(path: Path, *, upright: bool = False, size: Size | None = None) -> Pixels:
-    """RGB or, if any pixel is not opaque, premultiplied RGBA; at `size` if that is given."""
+def read_photo(
+    path: Path, *, upright: bool = False, size: Size | None = None, premultiplied: bool = True
+) -> Pixels:
+    """RGB or, if any pixel is not opaque, RGBA; at `size` if that is given."""
     with _opened(path, decoding=True) as stored:
         right, down = axes = _axes(stored) if upright else AS_STORED
         size = size and _turned(size, axes)
@@ -76,8 +78,9 @@ def read_photo(path: Path, *, upright: bool = False, size: Size | None = None) -
             raise ValueError("its pixels are floating point; save it with 8 or 16 bits")
         if image.mode.startswith("I"):  # 16-bit grey, which `convert` would clip rather than scale
             image = Image.fromarray(np.rint(np.asarray(image) / 257).clip(0, 255).astype(np.uint8))
-        see_through = _is_see_through(image)
-        image = image.convert("RGBA").convert("RGBa") if see_through else image.convert("RGB")
+        image = image.convert("RGBA" if _is_see_through(image) else "RGB")
+        if premultiplied and image.mode == "RGBA":
+            image = image.convert("RGBa")
         if size:
             image = image.resize(size, Image.Resampling.LANCZOS, draft[1] if draft else None)
         pixels = np.array(image).swapaxes(0, abs(right[1]))
@@ -105,6 +108,14 @@ def resize(pixels: Pixels, size: Size) -> Pixels:
     mode = {1: "L", 3: "RGB", 4: "RGBa"}[channels]  # "RGBA" would be multiplied by alpha again
     image = Image.frombytes(mode, (width, height), pixels.tobytes())
     return np.array(image.resize(size, Image.Resampling.LANCZOS)).reshape(*size[::-1], channels)
+
+
+def unpremultiplied(pixels: Pixels) -> Pixels:
+    """RGB as it is, or premultiplied RGBA as straight RGBA."""
+    height, width, channels = pixels.shape
+    if channels == 3:
+        return pixels
+    return np.array(Image.frombytes("RGBa", (width, height), pixels.tobytes()).convert("RGBA"))
 
 
 def _tags(image: Image.Image) -> Image.Exif:
