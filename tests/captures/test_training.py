@@ -1,5 +1,6 @@
 """Awkward captures all the way from the disk through training."""
 
+import json
 from dataclasses import replace
 
 import numpy as np
@@ -7,11 +8,11 @@ import pytest
 from PIL import Image
 from scipy.spatial.transform import Rotation
 
-from splatwise import TrainConfig, Trainer, load, load_capture, save
+from splatwise import TrainConfig, Trainer, load_capture, save
 from splatwise.captures.colmap import ColmapCamera, read_model, write_model
-from splatwise.training.run.scoring import score_to_folder
 from tests.captures.builders import save_capture, small_model
 from tests.captures.test_lens import HEIGHT, LENSES, WIDE_LENSES, WIDTH
+from tests.cli.running import splatwise
 from tests.formats.models import SURVEY
 from tests.training.captures import save_tiny_capture
 
@@ -89,6 +90,7 @@ def test_any_unit_and_place_gives_the_plain_scenes_quality(tmp_path, plain_psnr,
     assert psnr == pytest.approx(plain_psnr, abs=0.1)
     for name in ("model.ply", "model.sog", "model.glb"):
         save(tmp_path / name, splats)
-        loaded, capture = load(tmp_path / name), load_capture(tmp_path)
-        scores = score_to_folder(loaded, capture, tmp_path / "scores", CONFIG, overwrite=True)
+        output = tmp_path / f"{name} scores"
+        assert splatwise("eval", tmp_path / name, tmp_path, "-o", output) == 0
+        scores = json.loads((output / "metrics.json").read_text())
         assert scores["psnr"] == pytest.approx(plain_psnr, abs=0.1)

@@ -182,6 +182,7 @@ def test_refined_poses_and_exposures_are_written_by_photo(capture, tmp_path, cap
         (["render", "file", "-o", "film.gif"], ".mp4 file or a folder"),
         (["render", "file", "--background", 0, 0, 255], "background"),
         (["render", "file", "--capture", "CAPTURE", "--up", "z"], "up has no effect"),
+        (["eval", "file", "CAPTURE", "-o", "out", "--background", 255, 0, 0], "from 0 to 1"),
         (["eval", "missing.ply", "CAPTURE", "-o", "out"], "missing.ply"),
         (["eval", "file", "CAPTURE", "-o", "out", "--mask-mode", "transparent"], "without masks"),
         (["train", "CAPTURE", "-o", "out", "--port", 0], "without view"),

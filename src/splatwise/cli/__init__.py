@@ -18,13 +18,13 @@ from splatwise.cli import (
     demo,
     depth,
     doctor,
+    eval,
     fit_image,
     info,
     poses,
     render,
     train,
     view,
-    viewing,
 )
 from splatwise.core.errors import InputError
 from splatwise.version import SPLATWISE_VERSION
@@ -52,7 +52,7 @@ def main(argv: Sequence[str] | None = None) -> int:
                     "depth": depth.depth,
                     "view": view.view,
                     "render": render.render,
-                    "eval": viewing.evaluate,
+                    "eval": eval.evaluate,
                     "convert": convert.convert,
                     "info": info.info,
                     "fit-image": fit_image.fit_image,

@@ -3,6 +3,9 @@
 from pathlib import Path
 
 from splatwise.cli.flags import CapturePath, Output, Switch
+from splatwise.core.errors import InputError
+from splatwise.core.output import check_output, make_writable
+from splatwise.core.progress import progress
 
 
 def depth(
@@ -22,7 +25,21 @@ def depth(
         backend: What computes: cpu, cuda or webgpu. By default, whichever `train` would take.
         overwrite: Replace earlier maps in the output folder.
     """
-    from splatwise.training.run.predicting import predict_to_folder
+    from splatwise.backends import chosen_name, use_backend
+    from splatwise.captures import load_capture
+    from splatwise.priors.maps import write_map
+    from splatwise.priors.network import Network
+    from splatwise.training.step.backend_selection import choose_backend
 
-    count = predict_to_folder(capture, output, model, backend, overwrite=overwrite)
-    print(f"Wrote {count} maps. Train with --depth {output}")
+    check_output(output, ["**/*.npy"], overwrite=overwrite)
+    views = load_capture(capture).views
+    if outside := [view.name for view in views if ".." in Path(view.name).parts]:
+        raise InputError(f"the map of {outside[0]} would lie outside {output}")
+    with use_backend(choose_backend(backend)):
+        network = Network(model, chosen_name())
+    make_writable(output)
+    with progress("Predicting depth", len(views)) as advance:
+        for view in views:
+            write_map(output / f"{view.name.lstrip('/')}.npy", network.map_of(view))
+            advance(view.name)
+    print(f"Wrote {len(views)} maps. Train with --depth {output}")

@@ -9,6 +9,8 @@ from splatwise.core.errors import InputError
 from splatwise.core.files import atomic_write
 
 MODEL, METRICS = "splats.ply", "metrics.json"
+PICTURES = "eval"  # a folder: each held-out photo beside its render
+PICTURE_FILES = f"{PICTURES}/[0-9][0-9][0-9]*_*.png"
 
 
 def check_output(

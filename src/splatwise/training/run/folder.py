@@ -16,6 +16,8 @@ from splatwise.core.files import sweep
 from splatwise.core.output import (
     METRICS,
     MODEL,
+    PICTURE_FILES,
+    PICTURES,
     check_output,
     make_writable,
     write_json,
@@ -32,9 +34,9 @@ from splatwise.training.run.plot import write_plot
 from splatwise.training.settings import to_toml
 from splatwise.training.trainer import StepReport, Trainer
 
-SETTINGS, LOG, PLOT, PICTURES = "config.toml", "log.jsonl", "plot.png", "eval"
+SETTINGS, LOG, PLOT = "config.toml", "log.jsonl", "plot.png"
 POSES, EXPOSURES = "poses.json", "exposures.json"
-_ABOUT_THE_MODEL = (METRICS, PLOT, POSES, EXPOSURES, f"{PICTURES}/[0-9][0-9][0-9]*_*.png")
+_ABOUT_THE_MODEL = (METRICS, PLOT, POSES, EXPOSURES, PICTURE_FILES)
 RESULTS = (MODEL, CHECKPOINT, SETTINGS, LOG, *_ABOUT_THE_MODEL)
 
 # Entered around the training loop. What it yields is called after every step.

@@ -1,11 +1,19 @@
-"""The commands that draw a model."""
+"""`splatwise eval`."""
 
 from pathlib import Path
 from typing import Literal
 
 from splatwise.cli.flags import CapturePath, Color, ModelPath, Output, Switch
-from splatwise.core.output import METRICS
-from splatwise.training.config import TrainConfig, check_together
+from splatwise.core.errors import InputError
+from splatwise.core.output import (
+    METRICS,
+    PICTURE_FILES,
+    PICTURES,
+    check_output,
+    make_writable,
+    write_json,
+)
+from splatwise.core.ranges import check_range
 
 
 def evaluate(
@@ -33,15 +41,30 @@ def evaluate(
         antialiased: For a model that was trained so, if its file does not say that.
         overwrite: Replace earlier scores in the output folder.
     """
-    config = TrainConfig(background=background, masks=masks, mask_mode=mask_mode)
-    check_together(config)
+    check_range("background", background, 0, 1)
+    if mask_mode != "ignore" and not masks:
+        raise InputError("mask_mode has no effect without masks")
 
+    from splatwise.backends import home_device
     from splatwise.captures import load_capture
+    from splatwise.captures.masks import find_masks
+    from splatwise.core.splats import rebased
     from splatwise.editing.opening import open_model
-    from splatwise.training.run.scoring import score_to_folder
+    from splatwise.evaluation.splits import hold_out
+    from splatwise.training.appearance.matting import Matting
+    from splatwise.training.held_out import evaluate as score
 
     splats = open_model(model, antialiased=antialiased)
     photos = load_capture(capture, max_size=max_size)
-    figures = score_to_folder(splats, photos, output, config, overwrite=overwrite)
-    scores = "PSNR {psnr:.2f} dB, SSIM {ssim:.3f}".format_map(figures)
-    print(f"Wrote {output / METRICS}: {scores} on {len(figures['views'])} held-out photos")
+    check_output(output, [METRICS, PICTURE_FILES], overwrite=overwrite)
+    _, held_out = hold_out(photos.views)
+    matting = Matting(background, find_masks(masks, held_out) if masks else {}, mask_mode)
+    make_writable(output)
+    for stale in [*output.glob(METRICS), *output.glob(PICTURE_FILES)]:
+        stale.unlink()
+
+    splats = rebased(splats, photos.origin).to(home_device())
+    scores = score(splats, held_out, matting, scene_scale=photos.scale, pictures=output / PICTURES)
+    write_json(output / METRICS, {"gaussians": len(splats)} | scores)
+    summary = "PSNR {psnr:.2f} dB, SSIM {ssim:.3f}".format_map(scores)
+    print(f"Wrote {output / METRICS}: {summary} on {len(scores['views'])} held-out photos")
