@@ -1,16 +1,13 @@
 """Tensors whose values stay on the device until PyTorch wants them."""
 
 from collections.abc import Callable, Sequence
-from typing import TYPE_CHECKING, Any, NamedTuple
+from typing import Any, NamedTuple
 
 import torch
 from torch import Tensor
 from torch.utils._pytree import tree_map_only
 
-from splatwise.backends.webgpu import Buffer
-
-if TYPE_CHECKING:
-    from splatwise.spatial.session import Session
+from splatwise.backends.webgpu import Buffer, Device
 
 _ATTRIBUTES = "device dtype grad_fn is_cpu is_cuda is_nested layout ndim requires_grad shape"
 _METHODS = "__len__ dim is_contiguous is_floating_point ndimension numel size stride"
@@ -22,8 +19,9 @@ _DESCRIPTIONS = {
 
 
 class Place(NamedTuple):
-    session: "Session"
+    device: Device
     buffer: Buffer  # in C order, whatever the tensor's strides; never written again
+    download: Callable[[Buffer], Tensor]
 
 
 class Resident(Tensor):
@@ -50,7 +48,7 @@ class Resident(Tensor):
         """The ordinary tensor, with its values."""
         if place := self.place:
             with torch.inference_mode(self.host.is_inference()):
-                self.host.copy_(place.session.download(place.buffer).view(self.host.shape))
+                self.host.copy_(place.download(place.buffer).view(self.host.shape))
             self.place = None
         return self.host
 

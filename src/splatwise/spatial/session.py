@@ -49,7 +49,7 @@ class Session:
 
     def holds(self, tensor: object) -> bool:
         place = tensor.place if isinstance(tensor, Resident) else None
-        return place is not None and place.session.device is self.device
+        return place is not None and place.device is self.device
 
     def source(self, tensor: Tensor) -> Buffer:
         """The tensor's values on the device, in C order."""
@@ -87,7 +87,7 @@ class Session:
         return torch.from_numpy(self.device.download(buffer))
 
     def result(self, buffer: Buffer, shape: Sequence[int], channels_last: bool) -> Resident:
-        return Resident(_empty(shape, channels_last), Place(self, buffer))
+        return Resident(_empty(shape, channels_last), Place(self.device, buffer, self.download))
 
     def map_images(
         self, input: Tensor, each: Sequence[int], launch: Launch, channels_last: bool
