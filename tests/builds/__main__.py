@@ -13,7 +13,7 @@ SUITE = [
     "tests/backends/test_bounds.py",
     "tests/ops",
     "tests/rendering",
-    "tests/training/test_step.py",
+    "tests/training/step/test_step.py",
 ]
 
 
