@@ -10,7 +10,7 @@ from benchmarks.depth import compare
 from splatwise.captures.demo.capture import demo_depth, write_demo_capture
 from splatwise.core.errors import InputError
 from splatwise.priors.maps import write_map
-from splatwise.training.losses.depth import DepthLoss
+from splatwise.training.losses.depth import DepthLoss, inverse_depth_l1
 from tests.training.captures import same_bits
 
 
@@ -39,6 +39,14 @@ def test_the_loss_is_least_at_the_prior_and_blind_where_it_is_unknown(folder):
     assert loss([4.0, 0, 0, 9], [1.0, 0, 0, 1]) == 0.25
     assert loss([2.0, 0, 1, 9], [1, 0, 0.5, 1]) == 0.5
     assert loss([4.0, 0, 1, 9], [1, 0, 0.5, 1], mask=(255, 255, 254, 255)) == 0.25
+
+
+def test_the_gradient_is_that_of_the_formula():
+    random = torch.Generator().manual_seed(0)
+    depth, alpha, prior = torch.rand(3, 5, 7, generator=random, dtype=torch.float64) + 0.1
+    prior[0] = torch.nan
+    leaves = depth.requires_grad_(), alpha.requires_grad_()
+    assert torch.autograd.gradcheck(lambda *x: 3 * inverse_depth_l1(*x, prior), leaves)
 
 
 @pytest.mark.parametrize("model", ["3dgs", "2dgs"])

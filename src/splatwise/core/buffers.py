@@ -58,6 +58,16 @@ def new_empty(like: Tensor, *shape: int) -> Tensor:
     return like.new_empty(shape)
 
 
+def product(a: Tensor, b: Tensor) -> Tensor:
+    """`a * b` in recycled memory, in a's shape, and outside autograd."""
+    return torch.mul(a.detach(), b.detach(), out=new_empty(a, *a.shape))
+
+
+def copy_of(a: Tensor) -> Tensor:
+    """A contiguous copy in recycled memory, outside autograd."""
+    return new_empty(a, *a.shape).copy_(a.detach())
+
+
 def scratch(*shape: int, dtype: torch.dtype = torch.float32) -> NDArray[Any]:
     """As `empty`, without the cost of a tensor. Views of it do not keep it from being recycled."""
     size = max(math.prod(shape) * dtype.itemsize, ALIGNMENT)

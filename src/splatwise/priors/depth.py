@@ -69,7 +69,7 @@ class Priors:
     def _read(self, view: View) -> Map:
         values = read_map(self.files[view])
         check_proportions(self.files[view], values.shape[::-1], view, "depth map")
-        return _rectified(values, view.resized(*size_within(view, _SIDE)))
+        return _rectified(values, view.resized(*map_size(view)))
 
     def _inverse_depth(self, view: View, kind: Kind) -> Map:
         """Whatever is linear in inverse depth. A depth camera marks a gap with zero."""
@@ -120,6 +120,11 @@ class Priors:
         if not fits:
             raise InputError(f"the maps in {folder} hold no positive depths in any one unit")
         return fits
+
+
+def map_size(view: View) -> tuple[int, int]:
+    """The width and height that a view's map is kept at."""
+    return size_within(view, _SIDE)
 
 
 def size_within(view: View, side: int) -> tuple[int, int]:

@@ -14,7 +14,7 @@ from torch import Tensor
 
 from splatwise.backends.interface import Gradients
 from splatwise.backends.step import LossTarget
-from splatwise.core.buffers import new_empty
+from splatwise.core.buffers import product
 from splatwise.core.camera import Camera
 from splatwise.core.geometry import combine, rotate
 from splatwise.ops.stages import differentiable
@@ -121,9 +121,6 @@ class PoseRefinement(_Corrections):
 def _times(image: Tensor, gains: Tensor) -> Tensor:
     """`image * gains`, with the gains repeated so that loops run along whole rows."""
     row = gains.detach().to(image.device).repeat(image.shape[1], 1)
-
-    def product(a: Tensor, b: Tensor) -> Tensor:
-        return torch.mul(a, b, out=new_empty(image, *image.shape))
 
     def pullback(gradient: Tensor) -> Gradients:
         return product(gradient, row), _column_sums(_column_sums(product(gradient, image)))

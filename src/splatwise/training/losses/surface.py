@@ -1,8 +1,12 @@
 """The two regularisers of 2DGS (Huang et al., 2024), which serve 3DGS too."""
 
+import torch
 from torch import Tensor
 
+from splatwise.backends.interface import Gradients
+from splatwise.core.buffers import new_empty, product
 from splatwise.core.depth_maps import depth_to_normal
+from splatwise.ops.stages import differentiable
 from splatwise.rendering.planes import Render
 from splatwise.training.losses.base import Loss
 from splatwise.training.sample import Sample
@@ -27,8 +31,7 @@ class NormalConsistency(_SurfaceLoss):
     def forward(self, render: Render, sample: Sample) -> Tensor:
         camtoworld, K = (x.to(sample.device) for x in (sample.camera.camtoworld, sample.camera.K))
         from_depth = depth_to_normal(render.depth[..., None], camtoworld, K)
-        alpha = render.alpha.detach()
-        return self.weight * (alpha * (alpha - (render.normals * from_depth).sum(-1))).mean()
+        return self.weight * _disagreement(render.normals, from_depth, render.alpha.detach())
 
 
 class DepthDistortion(_SurfaceLoss):
@@ -38,3 +41,18 @@ class DepthDistortion(_SurfaceLoss):
 
     def forward(self, render: Render, sample: Sample) -> Tensor:
         return self.weight * render.distortion.mean()
+
+
+def _disagreement(normals: Tensor, others: Tensor, alpha: Tensor) -> Tensor:
+    """The mean of alpha (alpha - normals . others), in recycled memory. Alpha takes no gradient."""
+    weights = torch.stack([alpha] * 3, -1, out=new_empty(normals, *normals.shape))
+    weighted = product(others, weights)
+    total = product(alpha, alpha).sum() - product(weighted, normals).sum()
+
+    def pullback(gradient: Tensor | None) -> Gradients:
+        if gradient is None:
+            return None, None
+        factor = -gradient / alpha.numel()
+        return product(weighted, factor), product(normals, weights).mul_(factor)
+
+    return differentiable(lambda: ([total / alpha.numel()], pullback), (normals, others))[0]

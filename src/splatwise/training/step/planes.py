@@ -9,7 +9,7 @@ from torch import Tensor
 
 from splatwise.backends.interface import Gradients
 from splatwise.backends.step import Channels
-from splatwise.core.buffers import new_empty
+from splatwise.core.buffers import copy_of, new_empty, product
 from splatwise.core.errors import InputError
 from splatwise.ops.stages import differentiable
 from splatwise.rendering.appearance import MIN_COVERAGE
@@ -83,16 +83,30 @@ class PlaneLayout:
         joined = differentiable(lambda: (results, keep), [image.new_empty(0).requires_grad_()])
         planes = dict(zip([*widths, "alpha", *_OF_SURFACE], joined, strict=False))
         if "depth" in self.asked:
-            planes["depth"] = planes["depth"] / planes["alpha"].clamp(min=MIN_COVERAGE)
+            planes["depth"] = _expected(planes["depth"], planes["alpha"])
         kept = self.asked | {"color", "alpha"}
         return Render({name: x for name, x in planes.items() if name in kept}), d_drawn
+
+
+def _expected(depth_sum: Tensor, alpha: Tensor) -> Tensor:
+    """The quotient. The clamp needs no gradient of its own: where it acts, the sum is zero."""
+    per_alpha = copy_of(alpha).clamp_(min=MIN_COVERAGE).reciprocal_()
+    depth = product(depth_sum, per_alpha)
+
+    def pullback(gradient: Tensor | None) -> Gradients:
+        if gradient is None:
+            return None, None
+        d_sum = product(gradient, per_alpha)
+        return d_sum, product(d_sum, depth).neg_()
+
+    return differentiable(lambda: ([depth], pullback), (depth_sum, alpha))[0]
 
 
 def _split(image: Tensor, widths: list[int]) -> list[Tensor]:
     """[1, H, W, D] as contiguous [H, W, width] images."""
     if len(widths) == 1:
         return [image[0]]
-    return [new_empty(x, *x.shape).copy_(x) for x in image[0].split(widths, -1)]
+    return [copy_of(x) for x in image[0].split(widths, -1)]
 
 
 def _joined(parts: Gradients, like: Tensor, widths: list[int]) -> Tensor | None:
