@@ -47,7 +47,7 @@ def turned(orientation):
 
 
 def save_capture(root, model=None, sparse="sparse/0", write=write_model):
-    """Each photo's red level is its shot's place in the model."""
+    """Each photo's red level is its index among the model's images."""
     model = model or small_model()
     write(root / sparse, model)
     for index, image in enumerate(model.images):

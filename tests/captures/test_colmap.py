@@ -29,8 +29,8 @@ def assert_matches_pycolmap(model, oracle):
         assert image.camera_id == theirs.camera_id
         np.testing.assert_allclose(image.quat, np.roll(pose.rotation.quat, 1), atol=1e-12)
         np.testing.assert_allclose(image.translation, pose.translation, atol=1e-12)
-    theirs = sorted([*point.xyz, *point.color] for point in oracle.points3D.values())
-    assert sorted(np.hstack([model.points, model.colors]).tolist()) == theirs
+    points = sorted([*point.xyz, *point.color] for point in oracle.points3D.values())
+    assert sorted(np.hstack([model.points, model.colors]).tolist()) == points
 
 
 @pytest.mark.parametrize("method", ["write_binary", "write_text"])

@@ -123,8 +123,8 @@ def test_flags_win_over_a_file_and_the_saved_settings_repeat_the_run(capture, tm
 
 
 def test_the_log_counts_gradients_that_are_not_finite(capture, tmp_path, monkeypatch):
-    outcomes = [StepResult(0.5, 0), StepResult(float("nan"), 7), StepResult(0.25, 1)]
-    monkeypatch.setattr(TrainState, "step", lambda self, step, photos: outcomes[step])
+    results = [StepResult(0.5, 0), StepResult(float("nan"), 7), StepResult(0.25, 1)]
+    monkeypatch.setattr(TrainState, "step", lambda self, step, photos: results[step])
     assert splatwise("train", capture, "-o", tmp_path, "--steps", 3) == 0
     logged = [(entry["loss"], entry["not_finite"]) for entry in log_of(tmp_path)]
     assert logged == [(0.5, 0), (None, 7), (0.25, 8)]

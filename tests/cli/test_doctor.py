@@ -9,7 +9,7 @@ from tests.cli.running import splatwise
 from tests.emulator import emulating
 
 
-def verdicts(capsys):
+def findings(capsys):
     return dict(line.split(maxsplit=1) for line in capsys.readouterr().out.splitlines()[1:])
 
 
@@ -18,7 +18,7 @@ def test_every_back_end_is_checked_cuda_too(capsys):
         assert splatwise("doctor") == 0
         stand_ins = "auto", "reference", "cpu", "webgpu"
         names = [name for name in available_backends() if name not in stand_ins]
-    found = verdicts(capsys)
+    found = findings(capsys)
     found.pop("webgpu", None)  # which says why there is no adapter
     assert list(found) == names
     assert all(re.search(r"\): ok, within \de-0[4-8] ", line) for line in found.values())
@@ -27,14 +27,14 @@ def test_every_back_end_is_checked_cuda_too(capsys):
 def test_a_missing_gpu_is_explained_and_is_no_failure(capsys, monkeypatch):
     monkeypatch.setattr(cuda, "platform", cuda.platform._replace(obstacle=lambda: "no card"))
     assert splatwise("doctor") == 0
-    assert verdicts(capsys)["cuda"] == "not available: no card"
+    assert findings(capsys)["cuda"] == "not available: no card"
 
 
 def test_missing_cpu_kernels_fail(capsys, monkeypatch):
     monkeypatch.setattr(cpu, "instruction_sets", list)
     with pytest.raises(SystemExit, match="1"):
         splatwise("doctor")
-    assert "reinstall" in verdicts(capsys)["cpu"]
+    assert "reinstall" in findings(capsys)["cpu"]
 
 
 def _broken(*_):
@@ -50,4 +50,4 @@ def test_a_faulty_cuda_back_end_fails(capsys, monkeypatch, fault, says):
     monkeypatch.setattr(l1_ssim, "l1_ssim_loss", fault)
     with emulating(), pytest.raises(SystemExit, match="1"):
         splatwise("doctor")
-    assert f"FAILED: {says}" in verdicts(capsys)["cuda"]
+    assert f"FAILED: {says}" in findings(capsys)["cuda"]

@@ -58,7 +58,7 @@ def test_a_path_runs_from_the_first_photo_to_the_last(tmp_path):
     assert splatwise("render", tmp_path / "model.ply", *flags) == 0
     frames = frames_in(tmp_path / "out")
     for end in (0, -1):
-        want = FrameRenderer(splats, 3).paint(capture.views[end].camera)
+        want = FrameRenderer(splats, 3).draw(capture.views[end].camera)
         assert np.abs(frames[end] - want).mean() < 1 < want.std()
 
 
@@ -81,14 +81,14 @@ def test_an_mp4_holds_the_same_frames(model, tmp_path):
 
 
 def test_an_interrupted_mp4_leaves_nothing(model, tmp_path, monkeypatch):
-    def paint(*_, **__):
+    def draw(*_, **__):
         if not frames:
             raise KeyboardInterrupt
         return frames.pop()
 
     require("av")
     frames = [np.zeros((30, 40, 3), np.uint8)] * 3
-    monkeypatch.setattr(FrameRenderer, "paint", paint)
+    monkeypatch.setattr(FrameRenderer, "draw", draw)
     assert splatwise("render", model, "-o", tmp_path / "film.mp4", "--width", 40) == 130
     assert not any(tmp_path.iterdir())
 

@@ -44,11 +44,11 @@ def clock(monkeypatch):
 
 
 def blank_renderer(clock, pixels_per_second):
-    def paint(camera, *_):
+    def draw(camera, *_):
         clock.now += camera.width * camera.height / pixels_per_second
         return np.zeros((camera.height, camera.width, 0))
 
-    return lambda: Mock(paint=paint)
+    return lambda: Mock(draw=draw)
 
 
 def plain_page(server):
@@ -65,9 +65,9 @@ def test_the_page_opens_upright_on_the_recorded_view(server, browsers, scale):
     browsers[0] = browser = Browser(server.initial_camera.position, server.initial_camera.fov)
     page.refresh(lambda: renderer)
     (camera,) = orbit.cameras(1, 40, 30)
-    assert np.abs(browser.frames[0] - renderer.paint(camera).astype(int)).mean() < 0.5
+    assert np.abs(browser.frames[0] - renderer.draw(camera).astype(int)).mean() < 0.5
 
-    eye, target = page.coordinates.standpoint(camera)
+    eye, target = page.coordinates.eye_and_target(camera)
     np.testing.assert_allclose([eye, target], [server.initial_camera.position, [0] * 3], atol=1e-3)
 
 
@@ -101,7 +101,7 @@ def test_frames_are_coarse_while_moving_then_fine_then_none(server, browsers, cl
         clock.now += 1
         page.refresh(renderer)
     assert [frame.shape[:2] for frame in browser.frames[10:]] == [(900, 1600)]
-    page.outdate()
+    page.invalidate()
     page.refresh(renderer)
     assert [frame.shape[:2] for frame in browser.frames[11:]] == [(900, 1600)]
 

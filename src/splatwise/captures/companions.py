@@ -7,7 +7,7 @@ from pathlib import Path, PurePosixPath
 
 from splatwise.captures.capture import View
 from splatwise.captures.folders import examples
-from splatwise.captures.photos import photo_size
+from splatwise.captures.photos import photo_size, same_proportions
 from splatwise.core.errors import InputError
 
 
@@ -40,8 +40,7 @@ def find_companions(
 
 def check_proportions(path: Path, size: Sequence[int], view: View, what: str) -> None:
     (width, height), (across, down) = size, photo_size(view.path, upright=view.upright)
-    # Either may be a smaller copy, with each side rounded either way.
-    if abs(width * down - height * across) > max(width + height, across + down):
+    if not same_proportions((width, height), (across, down)):
         raise InputError(
             f"{path} is {width}x{height}, but its photo is {across}x{down}; "
             f"a {what} may be scaled, but not rotated or cropped"

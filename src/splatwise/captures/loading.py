@@ -16,7 +16,7 @@ from splatwise.captures.distortion import DISTORTIONS
 from splatwise.captures.folders import find_photos, photo_folder
 from splatwise.captures.kinds import Kind, identify
 from splatwise.captures.lens import Lens
-from splatwise.captures.photos import MAX_SIZE, Size, bounded, photo_size
+from splatwise.captures.photos import MAX_SIZE, Size, bounded, photo_size, same_proportions
 from splatwise.captures.sweeping import sweep_points
 from splatwise.captures.transforms import read_transforms
 from splatwise.core.errors import InputError
@@ -98,7 +98,7 @@ def load_capture(
 
 
 def _read_colmap(root: Path, downscale: int) -> tuple[Model, dict[str, Path], int]:
-    """The model's shots that have a photo, those photos, and the N of their `images_N` folder."""
+    """The model less its images that lack a file, the files, and the N of their `images_N`."""
     model = read_model(root)
     named = {image.name.replace("\\", "/"): image for image in model.images}
     if len(named) < len(model.images):
@@ -127,9 +127,7 @@ def _as_solved(file: Path, solved: ColmapCamera) -> tuple[Size, bool]:
     """The photo's size, and whether it takes the EXIF rotation to give the camera's proportions."""
     for upright in (False, True):
         width, height = size = photo_size(file, upright=upright)
-        # Either may be the smaller copy, with each side rounded either way.
-        slack = max(solved.width + solved.height, width + height)
-        if abs(width * solved.height - height * solved.width) <= slack:
+        if same_proportions(size, (solved.width, solved.height)):
             return size, upright
     raise InputError(
         f"{file} is {width}x{height}, but its pose was solved at {solved.width}x"

@@ -48,6 +48,11 @@ def bounded(size: Size, longest: float) -> Size:
     return width, height
 
 
+def same_proportions(first: Size, second: Size) -> bool:
+    """Whether either could be a smaller copy of the other, with each side rounded either way."""
+    return abs(first[0] * second[1] - first[1] * second[0]) <= max(sum(first), sum(second))
+
+
 def photo_size(path: Path, *, upright: bool = False) -> Size:
     """From the file's header alone. `upright` follows the EXIF tag."""
     with _opened(path) as image:

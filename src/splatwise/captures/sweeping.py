@@ -18,13 +18,13 @@ from splatwise.core.camera import Camera
 
 _Picture = tuple[Camera, Tensor]  # and its colours [3, H, W]
 
-_VIEWS, _WITNESSES = 24, 4  # that points come from, and that each of those is compared with
+_REFERENCES, _SOURCES = 24, 4  # reference views, and the source views matched with each
 _SIDE = 192  # of the photos, in pixels
 _PIXELS_PER_RAY = 24
-_NEAREST, _FARTHEST = 0.3, 10  # in the subject's distances
+_NEAREST, _FARTHEST = 0.3, 10  # as multiples of the distance to the subject
 _PARALLAX = math.radians(12)  # enough to tell the depth, and little enough to look alike
 _UNLIKE = 0.2  # the difference in colour of patches that have nothing in common
-_NOISE = 0.005  # and of those that are the same
+_NOISE = 0.005  # the difference in colour of patches that show the same point
 _PATCH = torch.tensor([[0, 0], [-2, -2], [2, -2], [-2, 2], [2, 2]])  # in pixels
 
 
@@ -42,8 +42,8 @@ def sweep_points(views: Sequence[View]) -> tuple[Tensor, Tensor]:
     eyes, axes = poses[:, :3, 3], poses[:, :3, 2]
     distance = _subject_distance(eyes, axes)
     found = []
-    for index in torch.linspace(0, len(views) - 1, min(len(views), _VIEWS)).long().tolist():
-        others = [*map(picture, _witnesses(eyes, axes, index, distance))]
+    for index in torch.linspace(0, len(views) - 1, min(len(views), _REFERENCES)).long().tolist():
+        others = [*map(picture, _source_views(eyes, axes, index, distance))]
         found.append(_sweep(picture(index), poses[index].float(), others, distance, generator))
     points, colors = map(torch.cat, zip(*found, strict=True))
     return points, colors
@@ -52,11 +52,11 @@ def sweep_points(views: Sequence[View]) -> tuple[Tensor, Tensor]:
 def _sweep(
     picture: _Picture,
     pose: Tensor,  # [4, 4], camera to world
-    witnesses: Sequence[_Picture],
+    sources: Sequence[_Picture],
     distance: float,
     generator: torch.Generator,
 ) -> tuple[Tensor, Tensor]:
-    """Of R random rays, the half whose best of D distances stands out most."""
+    """Points and colours on the half of R random rays whose best of D depths is clearest."""
     camera, _ = picture
     size = torch.tensor([camera.width, camera.height])
     count = camera.width * camera.height // _PIXELS_PER_RAY + 8
@@ -69,9 +69,9 @@ def _sweep(
     places = pose[:3, 3] + distance * reaches[:, None, None] * rays[:, None]  # [R, D, 5, 3]
 
     costs = [torch.full(places.shape[:2], _UNLIKE)] * 2
-    for witness in witnesses:
-        landed, seen = witness[0].project(places)
-        gaps = (_colors_at(witness, landed) - patches[:, :, None]).abs_().mean(dim=(0, 3))
+    for source in sources:
+        landed, seen = source[0].project(places)
+        gaps = (_colors_at(source, landed) - patches[:, :, None]).abs_().mean(dim=(0, 3))
         costs.append(gaps.where(seen.all(dim=-1), _UNLIKE))
     # The best two, since the point may be hidden from the rest.
     cost = torch.stack(costs).topk(2, dim=0, largest=False).values.mean(dim=0) + _NOISE
@@ -89,12 +89,12 @@ def _colors_at(picture: _Picture, pixels: Tensor) -> Tensor:
     return colors.view(3, *pixels.shape[:-1])
 
 
-def _witnesses(eyes: Tensor, axes: Tensor, index: int, distance: float) -> list[int]:
+def _source_views(eyes: Tensor, axes: Tensor, index: int, distance: float) -> list[int]:
     """The cameras that face what this one faces, from a little to the side."""
     sights = normalize(eyes[index] + distance * axes[index] - eyes, eps=1e-30)
     parallax, askew = ((sights * to).sum(dim=1).clamp(-1, 1).acos() for to in (axes[index], axes))
     ranking = ((parallax / _PARALLAX).log().abs() + 2 * askew).argsort(stable=True)
-    return [other for other in ranking.tolist() if other != index][:_WITNESSES]
+    return [other for other in ranking.tolist() if other != index][:_SOURCES]
 
 
 def _subject_distance(eyes: Tensor, axes: Tensor) -> float:

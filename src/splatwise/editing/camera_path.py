@@ -12,7 +12,7 @@ from splatwise.captures import Camera, View
 from splatwise.captures.photos import photo_axes
 from splatwise.editing.poses import Array, field_of_view, pinhole, poses_of
 
-_STEADYING = 0.08  # the width of the smoothing, in the units of `CameraPath.length`
+_SMOOTHING = 0.08  # the width of the smoothing, in the units of `CameraPath.length`
 _SAMPLES_PER_WIDTH = 4
 
 
@@ -28,16 +28,16 @@ class CameraPath:
         stops = np.hstack([poses[:, :3, 3] / scene_scale, 2 * quats])
         self._scale, self._fov = scene_scale, field_of_view(cameras[0])
 
-        times, stops = _paced(stops)
+        times, stops = _arc_lengths(stops)
         if len(stops) > 1:
-            count = math.ceil(times[-1] / _STEADYING * _SAMPLES_PER_WIDTH) + 1
+            count = math.ceil(times[-1] / _SMOOTHING * _SAMPLES_PER_WIDTH) + 1
             route = CubicSpline(times, stops)(np.linspace(0, times[-1], count))
-            times, stops = _paced(_steadied(route))
+            times, stops = _arc_lengths(_smoothed(route))
         self._times, self._stops = times, stops
 
     @property
     def length(self) -> float:
-        """Of the way travelled, in scene scales, and the angle turned, in radians, together."""
+        """Arc length over both position, in scene scales, and rotation, in radians."""
         return float(self._times[-1])
 
     def cameras(self, frames: int, width: int, height: int) -> list[Camera]:
@@ -61,14 +61,14 @@ def upright_camera(view: View) -> Camera:
     return pinhole(axes, pose[:3, 3], field_of_view(camera), *size)
 
 
-def _paced(points: Array) -> tuple[Array, Array]:
+def _arc_lengths(points: Array) -> tuple[Array, Array]:
     """The distance to each point along the line through them, and the points, less repeats."""
     gaps = np.linalg.norm(np.diff(points, axis=0), axis=1)
     moved = gaps > 1e-6
     return np.r_[0, gaps[moved].cumsum()], points[np.r_[True, moved]]
 
 
-def _steadied(route: Array) -> Array:
+def _smoothed(route: Array) -> Array:
     reach = 4 * _SAMPLES_PER_WIDTH
     # Mirrored through its ends, the route keeps them.
     extended = np.pad(route, [(reach, reach), (0, 0)], "reflect", reflect_type="odd")

@@ -60,7 +60,7 @@ class Video:
 
     def __iter__(self) -> Iterator[Pixels]:
         for camera in self.cameras:
-            yield self.renderer.paint(camera, background=self.background)
+            yield self.renderer.draw(camera, background=self.background)
 
 
 def render_video(splats: Splats, settings: VideoSettings, capture: Capture | None = None) -> Video:

@@ -60,7 +60,7 @@ def decode_compressed_ply(ply: Ply) -> Splats:
     chunks, count = ply.tables.get("chunk"), len(ply.vertices)
     if chunks is None or len(chunks) * _CHUNK < count:
         raise ValueError("it is a compressed PLY with too few chunks for its vertices")
-    chunks = chunks[: -(-count // _CHUNK)]  # any others would be repeated for nothing
+    chunks = chunks[: -(-count // _CHUNK)]  # a file may list more than its Gaussians use
     words = columns(ply.vertices, _WORDS).astype(np.uint32).T
 
     def restore(fractions: NDArray[np.float32], names: list[str]) -> NDArray[np.float32]:

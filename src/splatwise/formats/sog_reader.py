@@ -21,7 +21,7 @@ from splatwise.formats.rows import REST_COUNTS, from_arrays, model_bytes
 
 FIRST_TAG = 252  # a quaternion's alpha is this, plus the index of its largest component
 PALETTE_ROW = 64  # centres side by side
-MODEL_METADATA = {"2dgs": "discs", "antialiased": "antialiased"}  # by the meta's "model"
+MODEL_METADATA = {"2dgs": "discs", "antialiased": "antialiased"}  # our key for each "model" tag
 
 _FILE_COUNTS = {"means": 2, "scales": 1, "quats": 1, "sh0": 1, "shN": 2}
 
@@ -117,7 +117,7 @@ def _decode(meta: dict[str, Any], files: dict[str, list[bytes]], stored: int) ->
     )
     if meta.get("model", "default") not in ("default", *MODEL_METADATA):
         warnings.warn(f"the SOG model {meta['model']!r} is unknown: taken as plain", stacklevel=2)
-    tagged = {note: [1] for tag, note in MODEL_METADATA.items() if meta.get("model") == tag}
+    tagged = {key: [1] for tag, key in MODEL_METADATA.items() if meta.get("model") == tag}
     return metadata.applied(splats, metadata.checked(meta.get(metadata.KEY, {})) | tagged)
 
 

@@ -44,7 +44,7 @@ def encode_sog(splats: Splats) -> bytes:
 def encode_sog_files(splats: Splats) -> dict[str, bytes]:
     """`meta.json` and the images by name, in Morton order, for float32 Gaussians on the CPU."""
     ours = metadata.of(splats)
-    tags = [tag for tag, note in MODEL_METADATA.items() if ours.pop(note, None)]
+    tags = [tag for tag, key in MODEL_METADATA.items() if ours.pop(key, None)]
     meta: dict[str, Any] = {
         "version": 2,
         "asset": {"generator": f"Splatwise {SPLATWISE_VERSION}"},

@@ -31,7 +31,7 @@ _CONTENTS_AT = struct.Struct("<I12x")  # the rest of version 4's header
 _SIZES = struct.Struct("<QQ")  # of a stream: packed, unpacked
 _RECORD = struct.Struct("<II")  # type, length
 _ANTIALIASED, _HAS_RECORDS = 1, 2
-_MOST_RECORD_BYTES = 1 << 20  # that are looked through
+_MOST_RECORD_BYTES = 1 << 20  # of extension records that are searched
 
 
 @dataclass(frozen=True)

@@ -27,7 +27,7 @@ class Fit(NamedTuple):
     offset: float
     typical: float  # the depth of the points that agree
     agreeing: int
-    error: float  # their median, as a share of the depth
+    error: float  # the median error of those points, as a share of the depth
     warp: Map = np.ones((1, 1), np.float32)  # that factor, on a coarse grid over the picture
 
 

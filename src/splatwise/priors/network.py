@@ -20,7 +20,7 @@ from splatwise.spatial import on_webgpu
 # How the network was trained to see pictures.
 _SIDE, _PATCH = 518, 14
 _MEAN, _SPREAD = (0.485, 0.456, 0.406), (0.229, 0.224, 0.225)
-_LONGEST = 3 * _SIDE  # attention takes the square of a panorama's length
+_LONGEST = 3 * _SIDE  # attention's cost grows with the square of a panorama's length
 
 
 class Network:

@@ -40,7 +40,7 @@ class FrameRenderer:
         self._flat, self._scene_scale = splats.flat, scene_scale
 
     @torch.no_grad()
-    def paint(self, camera: Camera, layer: Layer = "color", background: Vector = BLACK) -> Pixels:
+    def draw(self, camera: Camera, layer: Layer = "color", background: Vector = BLACK) -> Pixels:
         if layer == "color":
             image = self._model.render(camera, ["color"], background, self._scene_scale).color
         else:

@@ -15,10 +15,10 @@ from pathlib import Path
 
 from splatwise.core.errors import InputError
 
-# Given a label and a total, yields what to call with a note as each piece of work ends.
+# Given a label and a total, yields a function to call with a status after each piece of work.
 Progress = Callable[[str, int], AbstractContextManager[Callable[[str], None]]]
 
-# The solver's own threads do the sharing out.
+# The solver has threads of its own, so its libraries get one each.
 _ONE_THREAD = dict.fromkeys(("OMP_NUM_THREADS", "OPENBLAS_NUM_THREADS", "MKL_NUM_THREADS"), "1")
 
 
@@ -31,7 +31,7 @@ def solve_in_child(work: Path, job: Mapping[str, object], log: Path, progress: P
         log.open("wb") as errors,
         subprocess.Popen(
             command,
-            stdin=subprocess.PIPE,  # whose closing tells the solver that we are gone
+            stdin=subprocess.PIPE,  # the solver exits when this closes, so it never outlives us
             stdout=subprocess.PIPE,
             stderr=errors,
             env=os.environ | _ONE_THREAD,

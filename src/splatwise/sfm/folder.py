@@ -164,7 +164,7 @@ def _save_photos(
     source: Path,
     files: Sequence[Path],
     names: Sequence[str],
-    images: Path,
+    image_folder: Path,
     record: dict[str, Any],
     progress: Progress,
 ) -> list[str]:
@@ -172,7 +172,7 @@ def _save_photos(
 
     def copy(photo: Path, name: str) -> InputError | None:
         try:
-            copy_still(photo, images / name, record["size"])
+            copy_still(photo, image_folder / name, record["size"])
         except InputError as error:
             return error
         return None
@@ -190,7 +190,7 @@ def _save_photos(
 
 
 def _save_frames(
-    source: Path, images: Path, record: dict[str, Any], progress: Progress
+    source: Path, image_folder: Path, record: dict[str, Any], progress: Progress
 ) -> list[str]:
     extras.require("video", "reading a video")
     from splatwise.sfm.video import Video
@@ -200,7 +200,7 @@ def _save_frames(
         for number, pixels in video.stills(record["size"]):
             if pixels is not None:
                 names.append(f"frame_{number:06}.jpg")
-                save_still(images / names[-1], pixels)
+                save_still(image_folder / names[-1], pixels)
             advance("")
     _check_count(source, len(names), "distinct frames")
     return names

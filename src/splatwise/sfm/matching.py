@@ -20,17 +20,20 @@ _ROWS = 256  # of the table of products at a time, which then stay in the cache
 def choose_pairs(
     count: int, descriptors_of: Callable[[int], Descriptors], retrieved_pairs: int
 ) -> set[Pair]:
-    """All pairs of a few photos. Of many: neighbours by name, and look-alikes, to close loops."""
+    """All pairs of a few photos. Of many: neighbours by name, and image retrieval to close loops.
+
+    `retrieved_pairs` is how many of its most similar photos each one is paired with.
+    """
     if count <= _EXHAUSTIVE_UP_TO:
         return set(combinations(range(count), 2))
     pairs = {(photo, photo + gap) for gap in _FOLLOWING for photo in range(count - gap)}
     words = _vocabulary(count, descriptors_of)
-    looks = np.stack([_look(descriptors_of(photo), words) for photo in range(count)])
-    looks = _unit(looks - looks.mean(axis=0))
-    for photo, look in enumerate(looks):
-        likeness = looks @ look
-        likeness[photo] = -np.inf
-        for other in np.argsort(-likeness, kind="stable")[:retrieved_pairs].tolist():
+    vlads = np.stack([_vlad(descriptors_of(photo), words) for photo in range(count)])
+    vlads = _unit(vlads - vlads.mean(axis=0))
+    for photo, vlad in enumerate(vlads):
+        similarity = vlads @ vlad
+        similarity[photo] = -np.inf
+        for other in np.argsort(-similarity, kind="stable")[:retrieved_pairs].tolist():
             pairs.add((min(photo, other), max(photo, other)))
     return pairs
 
@@ -72,7 +75,7 @@ def _vocabulary(count: int, descriptors_of: Callable[[int], Descriptors]) -> NDA
     return words
 
 
-def _look(descriptors: Descriptors, words: NDArray[np.float32]) -> NDArray[np.float32]:
+def _vlad(descriptors: Descriptors, words: NDArray[np.float32]) -> NDArray[np.float32]:
     """A photo's VLAD vector (Jegou and others): how its features depart from each word."""
     features = _unit(descriptors.astype(np.float32))
     members = _memberships(features, words)

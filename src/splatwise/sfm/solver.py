@@ -21,12 +21,12 @@ from numpy.typing import NDArray
 from splatwise.sfm.matching import Descriptors, Pair, choose_pairs, match
 
 _MODELS = {"perspective": "RADIAL", "fisheye": "OPENCV_FISHEYE"}
-_FISHEYE_SPANS = np.radians(np.arange(70, 211, 10))  # across the longer side, to choose from
+_FISHEYE_SPANS = np.radians(np.arange(70, 211, 10))  # fields of view to try, on the longer side
 _CALIBRATING_PAIRS = 6
 _DETECT_AT = 1600  # pixels along the longer side; photos much smaller than that are doubled
-_FEATURES = 2048  # as well as the rest of the level of detail at which that number is reached
+_FEATURES = 2048  # for each photo, roughly: COLMAP keeps or drops a whole scale level at once
 _FEWEST_MATCHES = 20  # below which a pair is not worth verifying
-_LOOK_ALIKES = (10, 40)  # to match each photo with; the more, only for those left unposed
+_RETRIEVED_PAIRS = (10, 40)  # for each photo: in the first round, then for those left unposed
 _NEAREST_BY_GPS = 8
 _SEED = 0
 
@@ -39,14 +39,14 @@ class _Photo(NamedTuple):
 
 def solve(work: Path, cameras: Sequence[Sequence[str]], lens: str, threads: int) -> None:
     """`cameras` lists the names of the photos that share each lens."""
-    database, images = work / "database.db", work / "images"
-    _find_features(database, images, cameras, lens, threads)
+    database, image_folder = work / "database.db", work / "images"
+    _find_features(database, image_folder, cameras, lens, threads)
     with pycolmap.Database.open(database) as db:
         ids = [image.image_id for image in sorted(db.read_all_images(), key=lambda i: i.name)]
         for camera in db.read_all_cameras() if lens == "fisheye" else ():
             _guess_fisheye(db, camera, ids)
     best, tried = pycolmap.Reconstruction(), set[Pair]()
-    for retrieved_pairs in _LOOK_ALIKES:
+    for retrieved_pairs in _RETRIEVED_PAIRS:
         unposed = set(ids) - set(best.reg_image_ids())
         with pycolmap.Database.open(database) as db:
             pairs = _pairs(db, ids, retrieved_pairs) - tried
@@ -54,7 +54,9 @@ def solve(work: Path, cameras: Sequence[Sequence[str]], lens: str, threads: int)
                 break
             _match(db, sorted(pairs), threads)
         tried |= pairs
-        best = max([best, *_models(database, images, len(ids))], key=lambda m: m.num_reg_images())
+        best = max(
+            [best, *_models(database, image_folder, len(ids))], key=lambda m: m.num_reg_images()
+        )
         if best.num_reg_images() >= 0.95 * len(ids):
             break
     if best.num_reg_images() > 2:  # any two photos with enough false matches make a model
@@ -63,12 +65,12 @@ def solve(work: Path, cameras: Sequence[Sequence[str]], lens: str, threads: int)
 
 
 def _find_features(
-    database: Path, images: Path, cameras: Sequence[Sequence[str]], lens: str, threads: int
+    database: Path, image_folder: Path, cameras: Sequence[Sequence[str]], lens: str, threads: int
 ) -> None:
     pycolmap.Database.open(database).close()
     reader = pycolmap.ImageReaderOptions(camera_model=_MODELS[lens])
     for names in cameras:
-        pycolmap.import_images(database, images, pycolmap.CameraMode.SINGLE, names, reader)
+        pycolmap.import_images(database, image_folder, pycolmap.CameraMode.SINGLE, names, reader)
 
     @lru_cache
     def extractor(_thread: int, doubled: bool) -> pycolmap.FeatureExtractor:
@@ -78,7 +80,7 @@ def _find_features(
         return pycolmap.FeatureExtractor.create(options, pycolmap.Device.cpu)
 
     def find(name: str) -> tuple[NDArray[np.float32], pycolmap.FeatureDescriptors]:
-        photo = pycolmap.Bitmap.read(images / name, as_rgb=False)
+        photo = pycolmap.Bitmap.read(image_folder / name, as_rgb=False)
         assert photo is not None, f"COLMAP cannot read {name}"
         size = np.array([photo.width, photo.height])
         if size.max() > _DETECT_AT:
@@ -153,7 +155,7 @@ def _match(db: pycolmap.Database, pairs: Sequence[Pair], threads: int) -> None:
                 advance()
 
 
-def _models(database: Path, images: Path, count: int) -> list[pycolmap.Reconstruction]:
+def _models(database: Path, image_folder: Path, count: int) -> list[pycolmap.Reconstruction]:
     options = pycolmap.IncrementalPipelineOptions(num_threads=1, random_seed=_SEED)
     options.min_model_size = min(options.min_model_size, count // 2)
     # COLMAP's defaults adjust the whole model far more often, and to many more digits.
@@ -169,7 +171,7 @@ def _models(database: Path, images: Path, count: int) -> list[pycolmap.Reconstru
 
     models = pycolmap.incremental_mapping(
         database,
-        images,
+        image_folder,
         database.with_name("models"),
         options,
         initial_image_pair_callback=advance_twice,

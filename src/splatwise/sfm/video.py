@@ -36,7 +36,7 @@ class Video:
 
     def stills(self, longest: int) -> Iterator[tuple[int, Pixels | None]]:
         """Each interval's sharpest frame, by number: upright sRGB, or None if nothing has moved."""
-        judge, appearance = VideoReformatter(), VideoReformatter()
+        judge, converter = VideoReformatter(), VideoReformatter()
         last: NDArray[np.float32] = np.empty(0, np.float32)
 
         def judged(frame: av.VideoFrame) -> tuple[av.VideoFrame, NDArray[np.float32]]:
@@ -54,7 +54,7 @@ class Video:
                     continue
                 last = grey
                 shown = round(frame.width * (stream.sample_aspect_ratio or 1)), frame.height
-                yield number, _developed(appearance, frame, bounded(shown, longest))
+                yield number, _to_srgb(converter, frame, bounded(shown, longest))
 
     def _interval_of(self, number: int) -> int:
         return min(number * self.intervals // self._length, self.intervals - 1)
@@ -80,9 +80,9 @@ def _sharpness(grey: NDArray[np.float32]) -> float:
     return float(np.square(around - 4 * grey[1:-1, 1:-1]).sum())
 
 
-def _developed(appearance: VideoReformatter, frame: av.VideoFrame, size: Size) -> Pixels:
+def _to_srgb(converter: VideoReformatter, frame: av.VideoFrame, size: Size) -> Pixels:
     # By way of 16 bits, in which FFmpeg's scaler interpolates the chroma and rounds only once.
-    signal = appearance.reformat(frame, *size, "rgb48le", interpolation="LANCZOS").to_ndarray()
+    signal = converter.reformat(frame, *size, "rgb48le", interpolation="LANCZOS").to_ndarray()
     if frame.color_trc in (PQ, HLG):
         pixels = tone_mapped(signal.astype(np.uint16), frame.color_trc)
     else:

@@ -45,16 +45,16 @@ class BrowserCoordinates:
         placed: Array = (points - self._target) @ self._axes / self._unit
         return placed
 
-    def camera(self, sight: BrowserCamera, fineness: float = 1.0) -> Camera:
-        """The model's camera for this sight, with `fineness` times its pixels along each side."""
-        axes = self._axes @ Rotation.from_quat(np.roll(sight.wxyz, -1)).as_matrix()
-        eye = self._target + self._axes @ sight.position * self._unit
-        narrowing = min(sight.width / sight.height, 1)
-        fov = 2 * math.atan(math.tan(sight.fov / 2) * narrowing)
-        width, height = (max(1, round(fineness * side)) for side in (sight.width, sight.height))
-        return pinhole(axes, eye, fov, sight.width, sight.height).resized(width, height)
+    def camera(self, browser: BrowserCamera, scale: float = 1.0) -> Camera:
+        """The model's camera for a browser's, with `scale` times its pixels along each side."""
+        axes = self._axes @ Rotation.from_quat(np.roll(browser.wxyz, -1)).as_matrix()
+        eye = self._target + self._axes @ browser.position * self._unit
+        narrowing = min(browser.width / browser.height, 1)
+        fov = 2 * math.atan(math.tan(browser.fov / 2) * narrowing)
+        width, height = (max(1, round(scale * side)) for side in (browser.width, browser.height))
+        return pinhole(axes, eye, fov, browser.width, browser.height).resized(width, height)
 
-    def standpoint(self, camera: Camera) -> tuple[Array, Array]:
+    def eye_and_target(self, camera: Camera) -> tuple[Array, Array]:
         """Where a camera is, and the point of its line of sight to turn about."""
         (pose,) = poses_of([camera])
         eye, forward = self.place(pose[:3, 3]), pose[:3, 2] @ self._axes

@@ -42,7 +42,7 @@ def watch_at(address: Address, title: str) -> Watch:
 def _watching(
     address: Address, title: str, trainer: Trainer
 ) -> Iterator[Callable[[StepReport], None]]:
-    with serving(address) as server, _overhearing_signals() as signalled:
+    with serving(address) as server, _noticing_signals() as signalled:
         live = _Live(server, title, trainer, signalled)
         say(f"Open {server.url} to watch.")
         yield live.after_step
@@ -90,7 +90,7 @@ class _Live:
     def _show(self, report: StepReport) -> None:
         self._renderer = None
         self._progress.show(report)
-        self._page.outdate()
+        self._page.invalidate()
         self._page.refresh(self._snapshot)
 
     def _snapshot(self) -> FrameRenderer:
@@ -129,7 +129,7 @@ class _Live:
         def _(event: viser.GuiEvent[viser.GuiDropdownHandle[str]]) -> None:
             if event.client and (camera := cameras.get(photo.value)):
                 fov = 2 * math.atan(camera.height / 2 / float(camera.K[1, 1]))
-                page.aim(event.client, *page.coordinates.standpoint(camera), fov)
+                page.aim(event.client, *page.coordinates.eye_and_target(camera), fov)
 
 
 class _Progress:
@@ -161,19 +161,19 @@ class _Progress:
 
 
 @contextmanager
-def _overhearing_signals() -> Iterator[Callable[[], bool]]:
+def _noticing_signals() -> Iterator[Callable[[], bool]]:
     """Yield a test of whether Ctrl-C or SIGTERM has come, whoever is handling them."""
-    ear, mouth = socket.socketpair()
-    ear.setblocking(False)
-    mouth.setblocking(False)
+    reader, writer = socket.socketpair()
+    reader.setblocking(False)
+    writer.setblocking(False)
 
     def signalled() -> bool:
         with suppress(BlockingIOError):
-            return not {signal.SIGINT, signal.SIGTERM}.isdisjoint(ear.recv(4096))
+            return not {signal.SIGINT, signal.SIGTERM}.isdisjoint(reader.recv(4096))
         return False
 
-    with ear, mouth:
-        usual = signal.set_wakeup_fd(mouth.fileno(), warn_on_full_buffer=False)
+    with reader, writer:
+        usual = signal.set_wakeup_fd(writer.fileno(), warn_on_full_buffer=False)
         try:
             yield signalled
         finally:

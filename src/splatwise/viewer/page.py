@@ -31,11 +31,11 @@ _JPEG_QUALITY = 90
 
 
 @dataclass
-class _Screen:
+class _LastFrame:
     """What one browser was last sent."""
 
-    sight: BrowserCamera | None = None
-    look: object = None  # all else that the picture depends on
+    viewpoint: BrowserCamera | None = None
+    settings: object = None  # all else that the picture depends on
     moved: float = -math.inf  # when a frame last had to follow its camera
     fine: bool = False
 
@@ -46,15 +46,15 @@ class Page:
     ) -> None:
         self.coordinates = BrowserCoordinates(orbit)
         self._server, self._fov = server, orbit.fov
-        self._screens: dict[int, _Screen] = {}
+        self._last_frames: dict[int, _LastFrame] = {}
         self._changed = threading.Event()
-        self._edition = 0
+        self._model_version = 0
         self._moving_pixels = 4.0 * _FEWEST_PIXELS
 
         server.initial_camera.position = self.coordinates.opening
         server.initial_camera.fov = orbit.fov
-        server.initial_camera.near = DISTANCE / 6  # clips only outlines, which so close are clutter
-        server.on_client_connect(self._welcome)
+        server.initial_camera.near = DISTANCE / 6  # hides only the frusta nearest to the eye
+        server.on_client_connect(self._on_connect)
         server.gui.set_panel_label(printable(title))
         self._layer = server.gui.add_dropdown("Show", get_args(Layer))
         red, green, blue = (round(255 * value) for value in background)
@@ -71,7 +71,7 @@ class Page:
     def moving(self) -> bool:
         """Whether any browser's camera has yet to settle."""
         since = time.perf_counter() - _SETTLING_SECONDS
-        return any(screen.moved > since for screen in self._screens.values())
+        return any(last.moved > since for last in self._last_frames.values())
 
     def wake(self, *_: object) -> None:
         """End a `wait`. Any thread may call this."""
@@ -82,45 +82,48 @@ class Page:
         self._changed.wait(seconds)
         self._changed.clear()
 
-    def outdate(self) -> None:
+    def invalidate(self) -> None:
         """Note that the model has changed."""
-        self._edition += 1
+        self._model_version += 1
 
     def refresh(self, renderer: Callable[[], FrameRenderer]) -> None:
         """Send a frame to each browser that lacks one. Only then is `renderer` called."""
         clients = self._server.get_clients()
-        self._screens = {key: self._screens.get(key, _Screen()) for key in clients}
+        self._last_frames = {key: self._last_frames.get(key, _LastFrame()) for key in clients}
         for key, client in clients.items():
-            self._refresh(client, self._screens[key], renderer)
+            self._refresh(client, self._last_frames[key], renderer)
 
     def _refresh(
-        self, client: viser.ClientHandle, screen: _Screen, renderer: Callable[[], FrameRenderer]
+        self, client: viser.ClientHandle, last: _LastFrame, renderer: Callable[[], FrameRenderer]
     ) -> None:
-        if (sight := _sight_of(client.camera)) is None:
+        if (viewpoint := _browser_camera(client.camera)) is None:
             return
         layer, (red, green, blue) = self._layer.value, self._background.value
-        look, moved = (self._edition, layer, red, green, blue), sight != screen.sight
-        fine = not moved and time.perf_counter() > screen.moved + _SETTLING_SECONDS
-        if not moved and look == screen.look and (screen.fine or not fine):
+        settings, moved = (
+            (self._model_version, layer, red, green, blue),
+            viewpoint != last.viewpoint,
+        )
+        fine = not moved and time.perf_counter() > last.moved + _SETTLING_SECONDS
+        if not moved and settings == last.settings and (last.fine or not fine):
             return
 
         pixels = _MOST_PIXELS if fine else self._moving_pixels
-        fineness = min(math.sqrt(pixels / (sight.width * sight.height)), 1)
-        camera, paint = self.coordinates.camera(sight, fineness), renderer().paint
+        scale = min(math.sqrt(pixels / (viewpoint.width * viewpoint.height)), 1)
+        camera, draw = self.coordinates.camera(viewpoint, scale), renderer().draw
         start = time.perf_counter()
-        picture = paint(camera, layer, (red / 255, green / 255, blue / 255))
+        picture = draw(camera, layer, (red / 255, green / 255, blue / 255))
         client.scene.set_background_image(picture, "jpeg", jpeg_quality=_JPEG_QUALITY)
         client.flush()
         end = time.perf_counter()
 
-        screen.sight, screen.look, screen.fine = sight, look, fine or fineness == 1
+        last.viewpoint, last.settings, last.fine = viewpoint, settings, fine or scale == 1
         if moved:
-            screen.moved = end
+            last.moved = end
             # Half of the way to the size that would have been on time, so as not to flicker.
             pixels = camera.width * camera.height * math.sqrt(_FRAME_SECONDS / (end - start))
             self._moving_pixels = min(max(pixels, _FEWEST_PIXELS), _MOST_PIXELS)
 
-    def _welcome(self, client: viser.ClientHandle) -> None:
+    def _on_connect(self, client: viser.ClientHandle) -> None:
         client.camera.on_update(self.wake)
         self.wake()
 
@@ -140,7 +143,7 @@ class Page:
 def show_model(splats: Splats, title: str, address: Address) -> NoReturn:
     """Serve the model until interrupted."""
     orbit = orbit_around(splats)
-    renderer = FrameRenderer(splats, orbit.distance / 10)  # to be looked at from close by too
+    renderer = FrameRenderer(splats, orbit.distance / 10)  # a near plane that allows close-ups
     with serving(address) as server:
         page = Page(server, title, orbit)
         server.gui.add_html(caption(f"{len(splats):,} Gaussians"))
@@ -160,7 +163,7 @@ def printable(name: str) -> str:
     return name.encode(errors="replace").decode()
 
 
-def _sight_of(camera: viser.CameraHandle) -> BrowserCamera | None:
+def _browser_camera(camera: viser.CameraHandle) -> BrowserCamera | None:
     """None if there is nothing to draw, as for a window of no size."""
     position, wxyz, fov = tuple(camera.position), tuple(camera.wxyz), camera.fov
     width, height = camera.image_width, camera.image_height

@@ -24,8 +24,8 @@ def read_model(capture: Path) -> Model:
         )
     readers = {".bin": binary, ".txt": text}
     try:
-        images = {listing: readers[listing.suffix].read_images(listing) for listing in listings}
-        best = max(listings, key=lambda listing: len(images[listing]))
+        listed = {listing: readers[listing.suffix].read_images(listing) for listing in listings}
+        best, images = max(listed.items(), key=lambda item: len(item[1]))
         reader = readers[best.suffix]
         cameras = reader.read_cameras(best.with_stem("cameras"))
         points, colors = np.empty((0, 3)), np.empty((0, 3), np.uint8)
@@ -37,9 +37,9 @@ def read_model(capture: Path) -> Model:
     except OSError as error:
         raise InputError(f"{error.filename}: {error.strerror}") from error
 
-    if not images[best]:
+    if not images:
         raise InputError(f"{best}: the model has no posed photos")
-    for image in images[best]:
+    for image in images:
         if image.camera_id not in cameras:
             raise InputError(
                 f"{best}: {image.name} uses camera {image.camera_id}, "
@@ -48,10 +48,10 @@ def read_model(capture: Path) -> Model:
     if len(listings) > 1:
         warnings.warn(
             f"{capture} holds {len(listings)} COLMAP models; using {best.parent}, "
-            f"which has the most photos ({len(images[best])})",
+            f"which has the most photos ({len(images)})",
             stacklevel=3,
         )
-    return Model(cameras, images[best], points, colors)
+    return Model(cameras, images, points, colors)
 
 
 def listings_in(capture: Path) -> list[Path]:

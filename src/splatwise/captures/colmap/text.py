@@ -26,13 +26,13 @@ def read_cameras(path: Path) -> dict[int, ColmapCamera]:
 
 def read_images(path: Path) -> list[ColmapImage]:
     def parse(line: str) -> ColmapImage | None:
-        # Each shot is followed by a line of (X, Y, POINT3D_ID) triples. It is known by its
+        # Each image is followed by a line of (X, Y, POINT3D_ID) triples. That is known by its
         # content rather than its place, because scripts and editors drop it when it is blank.
         fields = line.split()
         if len(fields) % 3 == 0 and fields[-1].lstrip("-").isdigit():
             return None
         image_id, *pose, camera_id = _fields(line, "ID QW QX QY QZ TX TY TZ CAMERA_ID NAME")[:9]
-        int(image_id)  # what a cut-off line of triples fails on
+        int(image_id)  # only a check: a truncated line of triples has a fraction here
         name = line.split(maxsplit=9)[9]  # it may hold spaces
         return ColmapImage(name, int(camera_id), _floats(pose[:4]), _floats(pose[4:]))
 

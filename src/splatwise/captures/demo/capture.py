@@ -41,7 +41,7 @@ def write_demo_capture(
     width, height = size
     focal = _focal(width, height)
 
-    def shoot(index: int) -> tuple[ColmapImage, Array, Array]:
+    def write_view(index: int) -> tuple[ColmapImage, Array, Array]:
         rig = _Rig(*_orbit(index, views), focal, width, height)
         name = f"view_{index:04}.png"
         photo = rig.photograph()
@@ -49,10 +49,12 @@ def write_demo_capture(
             Image.fromarray(photo).save(file, "PNG", compress_level=1)
         rng = np.random.default_rng(index)
         count = min(math.ceil(_SEED_RAYS / views), width * height)
-        return rig.image(name), *rig.probe(photo, rng.choice(width * height, count, replace=False))
+        return rig.colmap_image(name), *rig.probe(
+            photo, rng.choice(width * height, count, replace=False)
+        )
 
     with ThreadPoolExecutor(torch.get_num_threads()) as pool:  # NumPy releases the GIL
-        images, points, colors = zip(*pool.map(shoot, range(views)), strict=True)
+        images, points, colors = zip(*pool.map(write_view, range(views)), strict=True)
     camera = ColmapCamera("PINHOLE", width, height, (focal, focal, width / 2, height / 2))
     model = Model({1: camera}, list(images), np.concatenate(points), np.concatenate(colors))
     write_model(folder / "sparse" / "0", model)
@@ -124,6 +126,6 @@ class _Rig:
         points = _TO_CAPTURE @ (self.eye + distance[hit] * rays[:, hit])
         return points.T, photo.reshape(-1, 3)[pixels[hit]]
 
-    def image(self, name: str) -> ColmapImage:
+    def colmap_image(self, name: str) -> ColmapImage:
         x, y, z, w = Rotation.from_matrix((_TO_CAPTURE @ self.axes).T).as_quat()
         return ColmapImage(name, 1, (w, x, y, z), tuple((-self.axes.T @ self.eye)[:, 0].tolist()))

@@ -79,7 +79,7 @@ def _studio(rays: Array, sunlit: Array | float = 1.0) -> Array:
 
 def _visibility(p: Array, normal: Array, own: list[slice]) -> tuple[Array, Array]:
     """The shares of the key light and of the room that reach each point, from 0 to 1."""
-    free_space = np.full_like(p[0], np.inf)  # the angle by which the key light clears every prop
+    clearance = np.full_like(p[0], np.inf)  # the angle by which the key light clears every prop
     # The table hides the room from what faces it, the more so the nearer it is.
     openness = 1 - 0.5 * (0.5 - 0.5 * normal[2]) * smoothstep(0.25, 0, p[2]) * (p[2] > 0)
     for shape, span in zip(PROPS, own, strict=True):
@@ -87,7 +87,7 @@ def _visibility(p: Array, normal: Array, own: list[slice]) -> tuple[Array, Array
         along = shape.closest_pass(local, _KEY)
         angle = shape.distance(local + along * _KEY) / np.maximum(along, 1e-6)
         angle[along <= 0] = angle[span] = np.inf  # a convex shape casts no shadow on itself
-        np.minimum(free_space, angle, out=free_space)
+        np.minimum(clearance, angle, out=clearance)
 
         # The solid angle of a ball of the prop's size, weighted by the cosine.
         size = float(shape.half_size.min())
@@ -95,4 +95,4 @@ def _visibility(p: Array, normal: Array, own: list[slice]) -> tuple[Array, Array
         hidden = np.sqrt(cosine) * np.square(size / (size + np.maximum(shape.distance(local), 0)))
         hidden[span] = 0
         openness *= 1 - 0.9 * hidden
-    return smoothstep(-_PENUMBRA, _PENUMBRA, free_space), openness
+    return smoothstep(-_PENUMBRA, _PENUMBRA, clearance), openness
