@@ -22,7 +22,7 @@ from splatwise.core.errors import InputError
 from splatwise.core.files import atomic_write
 from splatwise.core.unpacking import DAMAGE
 from splatwise.training.config import TrainConfig, check_together
-from splatwise.training.plan import Plan
+from splatwise.training.plan import REVISION, Plan
 from splatwise.training.settings import to_table, updated
 from splatwise.version import SPLATWISE_VERSION
 
@@ -140,7 +140,10 @@ class Checkpoint:
         kinds = {field.name: field.type for field in fields(Plan)}
         if unknown := table["plan"].keys() - kinds.keys():
             raise self._unknown(f"a plan has no {min(unknown)!r}")
-        plan = Plan(**{name: _planned(table["plan"], name, kind) for name, kind in kinds.items()})
+        planned = {"revision": 1} | table["plan"]
+        plan = Plan(**{name: _planned(planned, name, kind) for name, kind in kinds.items()})
+        if plan.revision > REVISION:
+            raise self._unknown(f"its run follows revision {plan.revision} of the recipe")
         if (step := _number(table, "step", int, 0)) > plan.steps:
             raise ValueError(f"it is at step {step} of {plan.steps}")
         totals = _number(table, "seconds", float, 0), _number(table, "not_finite", int, 0)

@@ -2,6 +2,9 @@
 
 from dataclasses import dataclass
 
+# Counts the changes to how a capture is read and trained on. A run keeps the one it began with.
+REVISION = 2
+
 
 @dataclass(frozen=True)
 class Plan:
@@ -12,3 +15,4 @@ class Plan:
     scene_scale: float  # every length in training is a multiple of this
     views: int  # that are trained on
     photo_side: int  # the longest, in pixels
+    revision: int = REVISION
