@@ -28,7 +28,9 @@ def loaded(root, table, **options):
 def assert_same(got, want):
     assert [view.name for view in got.views] == [view.name for view in want.views]
     for ours, theirs in zip(got.views, want.views, strict=True):
-        assert_close(vars(ours.camera), vars(theirs.camera))
+        assert ours.camera.model == theirs.camera.model
+        for name in ("viewmat", "K", "width", "height"):
+            assert_close(getattr(ours.camera, name), getattr(theirs.camera, name))
         assert_close(ours.photo(), theirs.photo())
     assert_close((got.points, got.colors, got.origin), (want.points, want.colors, want.origin))
 

@@ -48,6 +48,6 @@ def _slightly_off(launch, image, target, l1_weight, ssim_weight, l1_ssim_loss=l1
 @pytest.mark.parametrize(("fault", "says"), [(_broken, "CUDA reports"), (_slightly_off, "differs")])
 def test_a_faulty_cuda_back_end_fails(capsys, monkeypatch, fault, says):
     monkeypatch.setattr(l1_ssim, "l1_ssim_loss", fault)
-    with emulating(), pytest.raises(SystemExit, match="1"):
+    with emulating(fresh=True), pytest.raises(SystemExit, match="1"):
         splatwise("doctor")
     assert f"FAILED: {says}" in findings(capsys)["cuda"]

@@ -55,9 +55,9 @@ class Intrinsics:
 
 def as_Ks(d_intrinsics: Tensor) -> Tensor:
     """Gradients of (fx, fy, cx, cy), [..., 4], as that of `Intrinsics.Ks`."""
-    d_Ks = d_intrinsics.new_zeros(d_intrinsics.numel() // 4, 3, 3)
-    d_Ks[:, [0, 1, 0, 1], [0, 1, 2, 2]] = d_intrinsics.reshape(-1, 4)
-    return d_Ks
+    fx, fy, cx, cy = d_intrinsics.reshape(-1, 4).unbind(-1)
+    zero = torch.zeros_like(fx)
+    return torch.stack([fx, zero, cx, zero, fy, cy, zero, zero, zero], -1).view(-1, 3, 3)
 
 
 class SigmaPoints(NamedTuple):

@@ -10,7 +10,7 @@ import torch
 
 import splatwise
 from splatwise import FallbackWarning
-from splatwise.backends.cuda import backend, binning, splitting
+from splatwise.backends.cuda import binning, load, splitting
 from splatwise.backends.cuda.compositing import Reduction
 from tests.backends.cuda.every_kernel import run_every_kernel
 from tests.emulator import emulating
@@ -136,15 +136,16 @@ def test_tiles_that_are_too_many_for_16_bits_are_drawn_alike(cuda, monkeypatch):
 def test_bfloat16_harmonics_are_read_as_they_are(cuda, stored, degree):
     scene = cloud(cameras=3, sh_degree=stored) | {"sh_degree": degree}
     half = scene["colors"].bfloat16()
-    with patch.object(backend.shading, "shade", wraps=backend.shading.shade) as spy:
+    backend = load(torch.empty(0, device=cuda.device).device, ordered=True)
+    with patch.object(backend, "shade", wraps=backend.shade) as spy:
         got = in_order(cuda).render(scene, colors=half)
-    assert spy.call_args.args[1].coeffs.dtype == got["d_colors"].dtype == torch.bfloat16
+    assert spy.call_args.args[0].coeffs.dtype == got["d_colors"].dtype == torch.bfloat16
     want = in_order(cuda).render(scene, colors=half.float())
     assert_close(got, want | {"d_colors": want["d_colors"].bfloat16()}, 1e-4)
 
 
 def test_too_many_channels_hand_over(cuda, monkeypatch):
-    monkeypatch.setattr(backend, "MAX_CHANNELS", 2)
+    monkeypatch.setattr(splitting, "MAX_CHANNELS", 2)
     with pytest.warns(FallbackWarning, match="at most 2 channels"):
         assert_close(cuda.render(cloud()), EXACT.render(cloud()))
 

@@ -71,9 +71,7 @@ def _backend(launcher: Launcher, ordered: bool) -> KernelBackend[Launcher]:
         shade=shading.shade,
         composite=functools.partial(splitting.composite, ordered=ordered),
         trace=splitting.trace,
-        list_pairs=lambda _, *given: pairs.list_pairs(
-            *given
-        ),  # nearly all a sort, which is torch's
+        list_pairs=lambda _, *given: pairs.list_pairs(*given),  # mostly torch's sort
         l1_ssim_loss=l1_ssim.l1_ssim_loss,
         preprocess=training.preprocess,
         adam=training.adam,
