@@ -1,5 +1,6 @@
 """Decoding photos. EXIF rotation is followed only on request, as COLMAP solves without it."""
 
+import re
 import struct
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
@@ -36,6 +37,8 @@ _AXES = {  # by EXIF orientation
     7: ((0, -1), (-1, 0)),
     8: ((0, 1), (-1, 0)),
 }
+_JPEG_MARKER = re.compile(rb"\xff[^\x00\xd0-\xd7\xff]")  # but for those that a scan may hold
+_JPEG_END, _JPEG_BETWEEN_SCANS = b"\xff\xd9", {b"\xff\xc4", b"\xff\xda"}  # EOI; DHT and SOS
 
 
 def is_photo(path: Path) -> bool:
@@ -67,6 +70,26 @@ def photo_axes(path: Path) -> Axes:
 def photo_tags(path: Path) -> Image.Exif:
     with _opened(path) as image:
         return _tags(image)
+
+
+def is_whole(path: Path) -> bool:
+    """Whether a photo can be decoded. A JPEG or a PNG is decoded only if its structure is amiss."""
+    try:
+        with _opened(path, decoding=True) as image, suppress(SyntaxError, OSError):
+            if isinstance(image, JpegImageFile) and image.fp:
+                scans = image.fp.read()  # the header has been read up to here
+                if _reaches_its_end(scans):
+                    return True
+                if scans.endswith(bytes(4096)):  # a copy that stopped; zeros decode as anything
+                    return False
+            elif image.format == "PNG":
+                image.verify()  # each chunk's checksum
+                return True
+        with _opened(path, decoding=True) as image:
+            image.load()
+    except InputError:
+        return False
+    return True
 
 
 def read_photo(
@@ -121,6 +144,15 @@ def unpremultiplied(pixels: Pixels) -> Pixels:
     if channels == 3:
         return pixels
     return np.array(Image.frombytes("RGBa", (width, height), pixels.tobytes()).convert("RGBA"))
+
+
+def _reaches_its_end(scans: bytes) -> bool:
+    """Whether a JPEG's scans lead to its end marker, which a video or a gain map may follow."""
+    marker = _JPEG_MARKER.search(scans)
+    while marker and marker[0] in _JPEG_BETWEEN_SCANS:
+        length = int.from_bytes(scans[marker.end() : marker.end() + 2])
+        marker = _JPEG_MARKER.search(scans, marker.end() + length)
+    return marker is not None and marker[0] == _JPEG_END
 
 
 def _tags(image: Image.Image) -> Image.Exif:
