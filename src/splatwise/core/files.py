@@ -15,8 +15,17 @@ from contextlib import ExitStack, contextmanager, suppress
 from pathlib import Path
 from typing import BinaryIO
 
+from splatwise.core.errors import InputError
+
 _DRAFT = ".splatwise-{}.tmp"
 _TIME_TO_LOCK = 60  # seconds for which an empty draft may be one that is about to be locked
+
+
+def check_exists(*paths: Path | None) -> None:
+    """For a command's inputs, before it spends seconds on loading torch."""
+    for path in paths:
+        if path is not None and not path.exists():
+            raise InputError(f"{path} does not exist")
 
 
 @contextmanager

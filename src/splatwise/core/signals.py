@@ -1,12 +1,12 @@
-"""Holding back Ctrl-C and SIGTERM until a step has ended and been saved."""
+"""Holding back Ctrl-C, SIGTERM and SIGHUP until a step has ended and been saved."""
 
 import signal
 import threading
 import time
 from typing import Any, Self
 
-from splatwise.core.ranks import Ranks
-
+# What asks a process to end, besides Ctrl-C. Windows has no SIGHUP.
+TERMINATING = [number for number in signal.Signals if number.name in ("SIGTERM", "SIGHUP")]
 _PATIENCE = 1.0  # seconds; a repeat that comes sooner is an echo, as from `timeout` or torchrun
 
 
@@ -20,7 +20,7 @@ class HeldSignals:
 
     def __enter__(self) -> Self:
         if threading.current_thread() is threading.main_thread():  # only it may set handlers
-            for number in (signal.SIGINT, signal.SIGTERM):
+            for number in (signal.SIGINT, *TERMINATING):
                 if signal.getsignal(number) not in (signal.SIG_IGN, None):
                     self._usual[number] = signal.signal(number, self._hold)
         return self
@@ -32,6 +32,8 @@ class HeldSignals:
 
     def came(self) -> bool:
         """Whether any rank has had a signal. All ranks must ask together."""
+        from splatwise.core.ranks import Ranks  # which loads torch
+
         agreed = Ranks.current().largest(self._signal)
         if agreed and not self._signal:
             self._hold(agreed, None)
