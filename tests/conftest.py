@@ -1,6 +1,6 @@
 """Fixtures that expand a test over the back ends. A new back end is one more entry in KERNELS."""
 
-import warnings
+import re
 from contextlib import contextmanager, nullcontext
 
 import pytest
@@ -28,6 +28,7 @@ def _on_webgpu(**lowered):
 
 # The adapter as it is, and as a far lesser one.
 WEBGPU = [_on_webgpu(), _on_webgpu(subgroups=False, words=1 << 15, groups=7)]
+_BEYOND_WEBGPU = re.compile(r"2dgs|SURFEL|eval3d|\but\b|ortho|opencv|fisheye|ftheta|rolling")
 
 # Much of the suite compares bits, which on hardware needs the fixed order. The emulator repeats.
 ON_TENSORS = [*CPU, *_on_hardware("cuda:ordered"), pytest.param(EMULATED, marks=pytest.mark.slow)]
@@ -41,22 +42,28 @@ def _open_webgpu():
 
 
 @contextmanager
-def _as_webgpu(chosen, strictly):
-    """What it lacks goes to the CPU. tests/backends/webgpu holds it to the warnings."""
-    with _open_webgpu().restricted(**dict(chosen.lowered)), warnings.catch_warnings():
-        if not strictly:
-            warnings.filterwarnings("ignore", "the webgpu back end lacks")
-        yield
-
-
-@contextmanager
-def on(chosen, strictly=False):
-    """Use this back end. If `strictly`, it is an error for it to hand any work to another."""
+def on(chosen):
+    """Use this back end. It is an error for it to hand any work to another."""
     setting = emulating() if chosen.emulated else nullcontext()
     if chosen.name.startswith("webgpu"):
-        setting = _as_webgpu(chosen, strictly)
+        setting = _open_webgpu().restricted(**dict(chosen.lowered))
     with setting, splatwise.use_backend(chosen.name):
         yield
+
+
+def pytest_configure(config):
+    config.addinivalue_line("markers", "no_webgpu: needs something that this back end lacks")
+
+
+def pytest_collection_modifyitems(items):
+    """Drop the WebGPU cases that would go to the CPU. tests/backends/webgpu tests the handover."""
+
+    def handed_over(item):
+        case = item.name.partition("[")[2]
+        lacks = _BEYOND_WEBGPU.search(case) or item.get_closest_marker("no_webgpu")
+        return "webgpu:0" in case and lacks
+
+    items[:] = [item for item in items if not handed_over(item)]
 
 
 def _expanded_over(backends):

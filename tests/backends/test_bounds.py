@@ -91,6 +91,7 @@ def test_any_lists_are_drawn_as_the_reference_draws_them(kernels, seed):
 
 
 @pytest.mark.parametrize("footprint", ["", "2dgs"])
+@pytest.mark.no_webgpu
 def test_any_splats_are_drawn_and_traced(kernels, footprint):
     trace = getattr(splatwise, f"rasterize_to_indices_in_range{footprint and '_2dgs'}")
     for seed in range(4):

@@ -89,6 +89,7 @@ def test_the_fused_projection(backend, theirs, model, triu):
     assert_same(run(backend, ours, scene), run(EXACT, gsplats, scene))
 
 
+@pytest.mark.no_webgpu
 def test_the_fused_projection_of_surfels(backend):
     def through(project):
         def function(means, quats, scales, viewmats, Ks, **_):
@@ -102,7 +103,7 @@ def test_the_fused_projection_of_surfels(backend):
     assert_same(run(backend, through(splatwise.fully_fused_projection_2dgs)), want)
 
 
-@pytest.mark.parametrize("surfels", [False, True])
+@pytest.mark.parametrize("surfels", [False, True], ids=["3dgs", "2dgs"])
 def test_packed_results_are_the_dense_rows_that_are_drawn(backend, surfels):
     means, quats, scales, _, viewmats, Ks, *_ = backend.leaves(SCENE).values()
 
@@ -120,6 +121,7 @@ def test_packed_results_are_the_dense_rows_that_are_drawn(backend, surfels):
         assert torch.equal(got, want)
 
 
+@pytest.mark.no_webgpu
 def test_the_unscented_operation_is_the_renderers(backend):
     scene = backend.leaves(in_mode("opencv rolling=1", SCENE))
     colors, _ = scene.pop("colors"), scene.pop("sh_degree")

@@ -76,6 +76,7 @@ def test_rasterize_to_pixels_draws_as_a_whole_render_does(backend, packed):
     )
 
 
+@pytest.mark.no_webgpu
 def test_rasterize_to_pixels_2dgs_draws_as_a_whole_render_does(backend):
     scene = in_mode("2dgs absgrad", SCENE)
     arguments, meta = listed(scene)
@@ -97,6 +98,7 @@ def test_rasterize_to_pixels_2dgs_draws_as_a_whole_render_does(backend):
 
 
 @pytest.mark.parametrize("camera", ["", "fisheye", "ortho", "opencv rolling=2"])
+@pytest.mark.no_webgpu
 def test_rasterize_to_pixels_eval3d_draws_as_a_whole_render_does(backend, camera):
     scene = in_mode(camera, SCENE)
     whole = in_mode("eval3d ut", scene)
@@ -170,6 +172,7 @@ def blends(backend, suffix, arguments, steps=(0, 10**9), light=None):
 
 
 @pytest.mark.parametrize("suffix", ["", "_2dgs"])
+@pytest.mark.no_webgpu
 def test_listed_blends_add_up_to_the_render_as_in_gsplat(backend, nerfacc, suffix):
     scene = cloud(40, 2, batch=(2,), size=(13, 9), per_camera=True) | {"tile_size": 5}
     scene = in_mode(suffix[1:], scene) | {"packed": False, "render_mode": "RGB"}
@@ -190,6 +193,7 @@ def test_listed_blends_add_up_to_the_render_as_in_gsplat(backend, nerfacc, suffi
     assert_close(got, {0: want["image"], 1: want["alpha"]}, 1e-5)
 
 
+@pytest.mark.no_webgpu
 def test_ranges_step_through_a_list_and_obey_the_stop(backend):
     scene = pile(30, opacity=0.5, scale=50.0, size=(2, 2)) | {"tile_size": 2, "packed": False}
     arguments, _ = listed(scene)
@@ -205,6 +209,7 @@ def test_ranges_step_through_a_list_and_obey_the_stop(backend):
     assert first_pixel((1, 3), 0.0) == first_pixel((2, 2), 1.0) == first_pixel((8, 9), 1.0) == []
 
 
+@pytest.mark.no_webgpu
 def test_blends_are_listed_alike_when_drawn_in_parts(kernels, monkeypatch):
     arguments, _ = listed(cloud(40, 2, size=(70, 45)) | {"packed": False})
     want = blends(kernels, "", arguments)
@@ -214,6 +219,7 @@ def test_blends_are_listed_alike_when_drawn_in_parts(kernels, monkeypatch):
 
 
 @pytest.mark.parametrize("suffix", ["", "_2dgs"])
+@pytest.mark.no_webgpu
 def test_no_gaussians_give_no_blends_and_the_background(backend, suffix):
     arguments, meta = listed(in_mode(suffix[1:], cloud(0, 2)) | {"packed": False})
     ids = blends(backend, suffix, arguments)

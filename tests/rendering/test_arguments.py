@@ -51,6 +51,7 @@ def test_the_blur_widens_a_gaussian_and_antialiasing_keeps_its_total(backend, mo
         ({"require_all_sigma_points_valid": False}, True),
     ],
 )
+@pytest.mark.no_webgpu
 def test_unscented_points_beyond_the_margin_cull_a_gaussian(backend, settings, drawn):
     scene = pile(1, opacity=0.5, scale=1, size=(10, 10), spread=0)
     scene["scales"] = scene["means"][:, 2:].repeat(1, 3) * torch.tensor([0.1, 0.01, 0.01])

@@ -62,6 +62,7 @@ def peaks(origins, directions, mean, scales):
 
 
 @pytest.mark.parametrize("camera_model", ["pinhole", "ortho", "fisheye"])
+@pytest.mark.no_webgpu
 def test_one_gaussian_along_each_ray(backend, camera_model):
     mean, scales = np.array([0.1, -0.05, 2.0]), [0.15, 0.05, 0.1]
     origins, directions, (x, y, _) = np.zeros(3), SLOPES, SLOPES.transpose(2, 0, 1)
@@ -86,6 +87,7 @@ def test_one_gaussian_along_each_ray(backend, camera_model):
 
 
 @pytest.mark.parametrize("depth_at", ["center", "intersection"])
+@pytest.mark.no_webgpu
 def test_one_tilted_surfel(backend, depth_at):
     mean, scales = np.array([0.1, -0.05, 2.0]), [0.25, 0.12, 9.0]
     normal = TILT.apply([0, 0, 1])
@@ -116,6 +118,7 @@ def test_one_tilted_surfel(backend, depth_at):
     ("opacities", "median"),
     [([0.6, 0.5, 0.9], 2), ([0.3, 0.4, 0.9], 3), ([0.2, 0.2, 0.9], 5), ([0.1, 0.1, 0.1], 5)],
 )
+@pytest.mark.no_webgpu
 def test_the_median_and_distortion_of_three_surfels(backend, opacities, median):
     z, alphas = np.array([2.0, 3.0, 5.0]), np.array(opacities)
     scene = scene_of([[0, 0, depth] for depth in z], [0.3] * 3, opacities, Rotation.identity())
@@ -127,6 +130,7 @@ def test_the_median_and_distortion_of_three_surfels(backend, opacities, median):
     assert_near(distortion[0, 14, 20], weights @ abs(z - z[:, None]) @ weights)
 
 
+@pytest.mark.no_webgpu
 def test_the_densification_gradient_is_that_of_a_shift_on_the_screen(backend):
     leaves = backend.leaves(scene_of([[0.1, 0, 2]], [0.1] * 3, rotation=Rotation.identity()))
     image, *_, meta = splatwise.rasterization_2dgs(**leaves)
@@ -192,6 +196,7 @@ LENSES = ["opencv", "fisheye", "thin prism", "PIXELDIST_TO_ANGLE", "ANGLE_TO_PIX
 
 @pytest.mark.parametrize("with_ut", [False, True], ids=["linearised", "unscented"])
 @pytest.mark.parametrize("lens", LENSES)
+@pytest.mark.no_webgpu
 def test_a_lens_places_and_shapes_small_gaussians(backend, lens, with_ut):
     arguments, project = lens_case(lens)
     scales = [0.01, 0.004, 0.006]
@@ -206,6 +211,7 @@ def test_a_lens_places_and_shapes_small_gaussians(backend, lens, with_ut):
 
 
 @pytest.mark.parametrize("lens", LENSES)
+@pytest.mark.no_webgpu
 def test_a_pixels_ray_passes_through_what_the_lens_puts_there(backend, lens):
     arguments, project = lens_case(lens)
     point = np.array([[0.5, 0.3, 2.0]])
@@ -219,6 +225,7 @@ def test_a_pixels_ray_passes_through_what_the_lens_puts_there(backend, lens):
     assert_near(image[0, 24, 35], np.linalg.norm(point))
 
 
+@pytest.mark.no_webgpu
 def test_a_lens_that_folds_back_draws_nothing_from_beyond_the_fold(backend):
     # r (1 - 0.2 r^2) is zero again at r = sqrt(5).
     scene = scene_of([[math.sqrt(5), 0, 1]], [0.01] * 3)
@@ -234,6 +241,7 @@ def test_a_lens_that_folds_back_draws_nothing_from_beyond_the_fold(backend):
         ("fisheye", [0.3, 0.1, -0.1, 0]),
     ],
 )
+@pytest.mark.no_webgpu
 def test_every_pixel_inside_the_fold_has_a_ray(backend, model, radial):
     r = np.linspace(0, 1.5, 999)
     fold = 1000 * (r * np.polynomial.polynomial.polyval(r * r, [1, *radial])).max()
@@ -247,6 +255,7 @@ def test_every_pixel_inside_the_fold_has_a_ray(backend, model, radial):
 
 
 @pytest.mark.parametrize("shutter", list(RollingShutterType)[:4], ids=lambda x: x.name)
+@pytest.mark.no_webgpu
 def test_a_rolling_shutter_sees_each_line_from_its_own_pose(backend, shutter):
     turn, shift = Rotation.from_rotvec([0.04, -0.06, 0.1]), np.array([0.1, 0.05, -0.1])
     end = torch.eye(4)[None]
@@ -274,6 +283,7 @@ def test_a_rolling_shutter_sees_each_line_from_its_own_pose(backend, shutter):
     assert_near(render(scene_of([mean], scales), with_eval3d=True)[1], want)
 
 
+@pytest.mark.no_webgpu
 def test_the_unscented_projection_is_the_weighted_sum_of_seven_points(backend):
     mean, scales = np.array([0.1, -0.05, 2.0]), [0.3, 0.1, 0.2]
     settings = splatwise.UnscentedTransformParameters(alpha=0.8, beta=1.5, kappa=0.5)

@@ -61,6 +61,7 @@ def test_no_cameras_give_no_images(backend, packed, mode):
 
 @pytest.mark.parametrize("hidden", [0, 50], ids=["most drawn", "most culled"])
 @pytest.mark.parametrize("per_camera", [False, True])
+@pytest.mark.no_webgpu
 def test_dense_discs_have_the_packed_gradients_in_their_own_rows(backend, hidden, per_camera):
     scene = cloud(70, 2, batch=(2,), size=(16, 12), sh_degree=1, per_camera=per_camera)
     scene["means"][:, 10 : 10 + hidden, 2] -= 100
@@ -101,6 +102,7 @@ def test_hard_scenes_give_the_references_values_and_gradients(kernels, case, mod
     assert_close(kernels.render(in_mode(mode, HARD[case])), exact(mode, case))
 
 
+@pytest.mark.no_webgpu
 def test_discs_beside_the_eye_are_drawn_if_any_part_is_in_sight(kernels):
     scene = cloud(300)
     spread = torch.rand(300, 3, generator=torch.Generator().manual_seed(0))

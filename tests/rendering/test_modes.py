@@ -177,6 +177,7 @@ def mixed(seed):
 
 
 @pytest.mark.parametrize("seed", range(36))
+@pytest.mark.no_webgpu
 def test_a_random_mix_of_options(kernels, seed):
     check(kernels, mixed, seed)
 

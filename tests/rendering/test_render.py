@@ -257,7 +257,7 @@ def test_the_near_plane_follows_the_scene_scale():
     assert alphas == [0, pytest.approx(0.5, 1e-4)]
 
 
-@pytest.mark.parametrize("flat", [False, True])
+@pytest.mark.parametrize("flat", [False, True], ids=["3dgs", "2dgs"])
 def test_an_empty_model_shows_the_background(backend, flat):
     splats, camera = model_and_camera(backend.leaves(tensors(0, flat)))
     drawn = planes_of(render(splats, camera, planes=ALL, background=(1, 0, 0.5)))

@@ -46,7 +46,7 @@ def first_step_of_the_reference(mode):
 
 @pytest.mark.parametrize(("chosen", "mode"), [*_where_supported(MODES)])
 def test_each_mode_of_the_step_is_autograds(chosen, mode):
-    with on(chosen, strictly=True):
+    with on(chosen):
         got, want = (run(step, **MODES[mode]) for step in (train_step, autograd_step))
         first = run(train_step, steps=1, **MODES[mode])
     assert torch.equal(got["stepped"], want["stepped"])
@@ -61,7 +61,7 @@ def test_each_mode_of_the_step_is_autograds(chosen, mode):
 @pytest.mark.parametrize(("chosen", "mode"), [*_where_supported(["degree 0", "2dgs"])])
 def test_statistics_and_screens_are_those_of_rasterizations_meta(chosen, mode):
     flat = mode == "2dgs"
-    with on(chosen, strictly=True):
+    with on(chosen):
         model, (camera, *_) = model_and_cameras(0, flat=flat)
         splats, photo = model.splats(), Dice(1).uniform(0, 256, 35, 45, 3).byte()
         sample = splatwise.Sample(camera, photo, splats.means.device)
