@@ -1,4 +1,5 @@
 import struct
+import sys
 import zlib
 from dataclasses import replace
 
@@ -8,9 +9,10 @@ from PIL import Image, ImageOps
 
 from splatwise.captures import load_capture
 from splatwise.captures.colmap import ColmapCamera
-from splatwise.captures.photos import bounded, photo_axes, photo_size, read_photo, resize
+from splatwise.captures.photos import bounded, is_whole, photo_axes, photo_size, read_photo, resize
 from splatwise.core.errors import InputError
 from tests.captures.builders import jpeg_claiming, save_capture, small_model, turned
+from tests.support import require
 
 NOISE = np.random.default_rng(0).integers(0, 256, (30, 42, 3), np.uint8)
 
@@ -145,4 +147,48 @@ def test_a_truncated_photo_is_named(tmp_path, length):
     path = tmp_path / "images/a.png"
     path.write_bytes(path.read_bytes()[:length])
     with pytest.raises(InputError, match=r"a\.png: cannot read"):
-        load_capture(tmp_path).views[0].photo()
+        read_photo(path)
+
+
+@pytest.mark.parametrize(
+    ("suffix", "options"),
+    [(".jpg", {"progressive": True}), (".jpg", {"restart_marker_blocks": 1})]
+    + [(suffix, {}) for suffix in (".jpg", ".png", ".tif", ".webp", ".bmp", ".avif")],
+)
+def test_a_photo_that_stops_short_is_not_whole(tmp_path, suffix, options):
+    Image.fromarray(NOISE).save(path := tmp_path / f"a{suffix}", **options)
+    assert is_whole(path)
+    data = path.read_bytes()
+    for length in (0, 20, len(data) * 3 // 4):
+        path.write_bytes(data[:length])
+        assert not is_whole(path)
+
+
+def test_only_a_jpegs_own_end_counts(tmp_path, monkeypatch):
+    thumbnail = b"Exif\0\0" + jpeg_claiming(8, 8)
+    Image.fromarray(NOISE).save(path := tmp_path / "a.jpg", exif=thumbnail, progressive=True)
+    data = path.read_bytes()
+    for rest in (b"", bytes(9000)):  # a copy that stopped may have its full length
+        path.write_bytes(data[:-200] + rest)
+        assert not is_whole(path)
+
+    monkeypatch.delattr("PIL.ImageFile.ImageFile.load")  # a sound photo is not decoded
+    for rest in (b"", bytes(9000), b"\0\0\0\x18ftypmp42" + NOISE.tobytes()):  # a motion photo
+        path.write_bytes(data + rest)
+        assert is_whole(path)
+
+
+@pytest.mark.parametrize("name", ["a.HEIC", "a.jpg"])
+def test_heic_is_read_upright_by_any_name(tmp_path, name, monkeypatch):
+    heif, path = require("pillow_heif"), tmp_path / name
+    ramp = np.dstack([*np.mgrid[:64, :80] * 3, np.zeros((64, 80))]).astype(np.uint8)
+    heif.from_pillow(Image.fromarray(ramp)).save(path, quality=95, exif=turned(6).tobytes())
+    assert is_whole(path)
+    assert photo_size(path, upright=True) == (64, 80)
+    assert np.abs(read_photo(path, upright=True) - np.rot90(ramp, -1).astype(int)).mean() < 2
+
+    (cut := tmp_path / "cut.heic").write_bytes(path.read_bytes()[:-100])
+    assert not is_whole(cut)
+    monkeypatch.setitem(sys.modules, "pillow_heif", None)
+    with pytest.raises(InputError, match=r"pip install 'splatwise\[heic\]'"):
+        read_photo(path)

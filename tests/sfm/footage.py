@@ -10,16 +10,29 @@ BT601, BT709, BT2020 = 6, 1, 9  # matrices, as ITU-T H.273 numbers them
 _RED_AND_BLUE = {BT601: (0.299, 0.114), BT709: (0.2126, 0.0722), BT2020: (0.2627, 0.0593)}
 
 
-def save_video(path, frames, *, matrix=BT709, transfer=1, bits=8, full=False, turn=0, aspect=1):
+def save_video(
+    path,
+    frames,
+    *,
+    matrix=BT709,
+    transfer=1,
+    bits=8,
+    full=False,
+    turn=0,
+    aspect=1,
+    primaries=1,
+    keyframes=250,
+):
     """Lossless H.264 of signals [H, W, 3] from 0 to 1, turned into YUV by the standard's sums."""
     av = require("av")
     pixel_format = "yuv444p" if bits == 8 else "yuv444p10le"
     with av.open(str(path), "w") as container:
-        stream = container.add_stream("libx264", 30, {"qp": "0", "preset": "ultrafast"})
+        options = {"qp": "0", "preset": "ultrafast", "g": str(keyframes)}
+        stream = container.add_stream("libx264", 30, options)
         stream.height, stream.width, _ = frames[0].shape
         stream.pix_fmt, codec = pixel_format, stream.codec_context
         codec.colorspace, codec.color_trc, codec.color_range = matrix, transfer, 1 + full
-        codec.color_primaries = matrix  # which the standard numbers alike
+        codec.color_primaries = primaries
         codec.sample_aspect_ratio = Fraction(aspect)
         stream.set_display_rotation(turn)
         for signal in frames:
@@ -28,6 +41,7 @@ def save_video(path, frames, *, matrix=BT709, transfer=1, bits=8, full=False, tu
                 rows = np.frombuffer(plane, values.dtype).reshape(stream.height, -1)
                 rows[:, : stream.width] = values
             frame.colorspace, frame.color_trc, frame.color_range = matrix, transfer, 1 + full
+            frame.color_primaries = primaries
             container.mux(stream.encode(frame))
         container.mux(stream.encode())
     return path

@@ -1,12 +1,16 @@
 """What is kept, reused and refused. A stand-in takes the solver's place; test_solver.py runs it."""
 
+import json
+import shutil
 from contextlib import nullcontext
 from random import Random
 
 import pytest
+from PIL import Image
 
 from splatwise import load_capture
 from splatwise.captures.colmap import write_model
+from splatwise.captures.fingerprints import fingerprint
 from splatwise.captures.kinds import Kind
 from splatwise.core import extras
 from splatwise.sfm import folder
@@ -15,6 +19,7 @@ from tests.cli.running import contents, splatwise
 from tests.fuzzing import WARNINGS, fuzz, mangled, misshapen
 from tests.sfm.footage import save_video
 from tests.sfm.test_video import NOISE
+from tests.support import require
 
 
 @pytest.fixture(autouse=True)
@@ -89,13 +94,104 @@ def test_a_video_is_posed_by_its_frames(tmp_path, out, jobs):
     assert len(jobs) == 1
 
 
+def test_videos_and_photos_make_one_capture(photos, out, jobs, capsys):
+    for name in ("a.mp4", "a.mov"):
+        save_video(photos / name, NOISE[:, :30, :42])
+    (photos / "broken.mp4").write_bytes(b"no video")
+    assert splatwise("poses", photos, "-o", out, "--frames", 4) == 0
+    assert "broken.mp4: cannot read" in capsys.readouterr().err
+    stills, *clips = jobs[0]["cameras"]
+    assert stills == ["0.png", "1.png", "2.png", "3.png"]
+    assert [[name[:12] for name in clip] for clip in clips] == [
+        2 * ["a.mov/frame_"],
+        2 * ["a.mp4/frame_"],
+    ]
+    assert len(load_capture(out).views) == 8
+
+    save_video(photos / "b.mp4", NOISE[:, :30, :42])
+    assert splatwise("poses", photos, "-o", out) == 1
+    assert "input differs" in capsys.readouterr().err
+
+
+def test_heic_photos_are_posed_as_jpegs(photos, out):
+    require("pillow_heif").from_pillow(Image.new("RGB", (42, 30))).save(photos / "4.HEIC")
+    assert splatwise("poses", photos, "-o", out) == 0
+    assert load_capture(out).views[4].name == "4.jpg"
+
+
+def test_what_needs_a_missing_extra_is_named(photos, out, monkeypatch, capsys):
+    monkeypatch.setattr(extras, "find_spec", lambda module: module == "pycolmap")
+    for name in ("a.heic", "b.mp4"):
+        (photos / name).touch()
+    assert splatwise("poses", photos, "-o", out) == 0
+    said = capsys.readouterr().err
+    assert all(words in said for words in ("[heic]", "a.heic", "[video]", "b.mp4"))
+
+    for file in (*photos.glob("*.png"), photos / "b.mp4"):
+        file.unlink()
+    assert splatwise("poses", photos, "-o", out, "--overwrite") == 1
+    assert "needs pillow_heif: pip install 'splatwise[heic]'" in capsys.readouterr().err
+
+
+def test_a_zip_of_photos_is_solved_once(photos, out, jobs):
+    archive = shutil.make_archive(photos, "zip", photos.parent, photos.name)
+    assert splatwise("train", archive, "-o", out, "--steps", 2) == 0
+    assert splatwise("train", archive, "-o", out, "--resume") == 0
+    assert splatwise("poses", photos, "-o", out) == 0
+    assert len(jobs) == 1
+
+
+def test_masks_follow_their_photos_and_change_no_pose(photos, out, jobs):
+    save_photo(photos / "0_mask.png")
+    assert splatwise("poses", photos, "-o", out) == 0
+    assert [path.name for path in out.glob("images/*mask*")] == ["0.png.mask.png"]
+    (photos / "0_mask.png").rename(photos / "1.png.mask.png")
+    assert splatwise("poses", photos, "-o", out) == 0
+    assert [path.name for path in out.glob("images/*mask*")] == ["1.png.mask.png"]
+    assert [job["cameras"] for job in jobs] == [[["0.png", "1.png", "2.png", "3.png"]]]
+
+
+def test_poses_of_the_first_revision_are_used_as_they_are(photos, out, jobs, capsys):
+    """It took a mask for a photo, and passed over the video."""
+    save_photo(photos / "0_mask.png")
+    files = sorted(photos.iterdir())
+    names = [file.name for file in files]
+    shutil.copytree(photos, out / "images")
+    write_model(out / "sparse/0", small_model(names))
+    record = {"format": "splatwise poses", "input": fingerprint(files, names), "photos": names}
+    record |= {"lens": "perspective", "frames": None, "size": 1600}
+    (out / folder.RECORD).write_text(json.dumps(record))
+    save_video(photos / "walk.mp4", NOISE[:, :30, :42])
+
+    before = contents(out)
+    assert splatwise("poses", photos, "-o", out) == 0
+    assert "walk.mp4" in capsys.readouterr().err
+    assert contents(out) == before
+    assert not jobs
+    assert splatwise("poses", photos, "-o", out, "--overwrite") == 0
+    assert len(load_capture(out).views) == 4 + len(NOISE)
+
+
+def test_too_few_posed_photos_replace_nothing(photos, out, capsys):
+    assert splatwise("poses", photos, "-o", out) == 0
+    before = contents(out)
+    for index in range(5):
+        save_photo(photos / f"blank/{index}.png")
+    assert splatwise("poses", photos, "-o", out, "--overwrite") == 1
+    assert "only 4 of the 9" in capsys.readouterr().err
+    assert contents(out) == before
+
+
 def test_a_few_bad_photos_get_warnings(photos, out, capsys):
     save_photo(photos / "blank.png")
     (photos / "cut.jpg").write_bytes(b"\xff\xd8")
-    (photos / "raw.heic").touch()
+    Image.effect_noise((42, 30), 50).save(photos / "half.jpg")
+    (photos / "half.jpg").write_bytes((photos / "half.jpg").read_bytes()[:-200])
+    (photos / "raw.dng").touch()
     assert splatwise("poses", photos, "-o", out) == 0
     said = capsys.readouterr().err
-    for words in ("cut.jpg: cannot read", "raw.heic", "not be posed: blank.png", "Posed 4 of 5"):
+    assert "half.jpg: cannot read" in said
+    for words in ("cut.jpg: cannot read", "raw.dng", "not be posed: blank.png", "Posed 4 of 5"):
         assert words in said
 
 

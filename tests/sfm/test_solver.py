@@ -105,7 +105,22 @@ def test_a_solver_that_dies_is_reported(tmp_path, monkeypatch, capsys):
     python.chmod(0o755)
     monkeypatch.setattr(sys, "executable", str(python))
     assert splatwise("poses", tmp_path / "photos", "-o", tmp_path / "out") == 1
-    assert "ended with signal 9" in capsys.readouterr().err
-    assert {str(name): text for name, text in contents(tmp_path / "out").items()} == {
-        "colmap.log": b"last words\n"
-    }
+    said = capsys.readouterr().err
+    assert "ended with signal 9" in said
+    assert "last words" in said
+    assert not contents(tmp_path / "out")
+
+
+def test_photos_are_paired_in_the_order_of_their_numbers(tmp_path, monkeypatch):
+    solver, order = require("splatwise.sfm.solver"), []
+    names = ["a (100).png", "a (29).png", "a (3).png"]
+    for name in names:
+        save_photo(tmp_path / "images" / name)
+
+    def pairs(db, ids, retrieved_pairs):
+        order.extend(db.read_image(id_).name for id_ in ids)
+        return set()
+
+    monkeypatch.setattr(solver, "_pairs", pairs)
+    solver.solve(tmp_path, tmp_path, [names], "perspective", 1)
+    assert order == names[::-1]

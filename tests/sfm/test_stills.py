@@ -2,9 +2,11 @@ import numpy as np
 import pytest
 from PIL import ExifTags, Image
 
-from splatwise.captures.photos import photo_tags, read_photo
+from splatwise.captures.photos import photo_tags, photo_xmp, read_photo
 from splatwise.sfm.stills import camera_of, copy_still, still_names
 from tests.captures.builders import turned
+from tests.captures.profiles import DISPLAY_P3, P3_RED, RED
+from tests.support import require, shared
 
 RAMP = np.dstack([*np.mgrid[:60, :80] * 3, np.zeros((60, 80))]).astype(np.uint8)
 
@@ -44,6 +46,33 @@ def test_alpha_survives_a_copy(tmp_path):
     Image.new("RGBA", (8, 6), (200, 100, 50, 128)).save(tmp_path / "a.tif")
     copy_still(tmp_path / "a.tif", tmp_path / "a.png", 80)
     assert np.array_equal(read_photo(tmp_path / "a.png"), read_photo(tmp_path / "a.tif"))
+
+
+@pytest.mark.parametrize("longest", [80, 40])
+def test_a_copy_shows_the_photos_colours(tmp_path, longest):
+    Image.new("RGB", (80, 60), P3_RED).save(tmp_path / "a.jpg", icc_profile=DISPLAY_P3)
+    copy_still(tmp_path / "a.jpg", tmp_path / "copy.jpg", longest)
+    assert np.abs(read_photo(tmp_path / "copy.jpg") - np.array(RED)).max() <= 3
+
+
+@pytest.mark.parametrize("suffix", [".jpg", ".png"])
+def test_xmp_is_kept_but_turns_nothing_again(tmp_path, suffix):
+    xmp = b'<x tiff:Orientation="%d" drone-dji:GimbalPitchDegree="-90"/>'
+    Image.fromarray(RAMP).save(tmp_path / "a.jpg", exif=turned(6), xmp=xmp % 6)
+    copy_still(tmp_path / "a.jpg", tmp_path / f"copy{suffix}", 40)
+    assert photo_xmp(tmp_path / f"copy{suffix}") == xmp % 1
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize(("name", "size"), [("pug", (400, 300)), ("arrow", (300, 400))])
+def test_an_iphones_heic_keeps_its_lens_and_place(tmp_path, name, size):
+    require("pillow_heif")
+    photo, copy = shared(f"data/photos/{name}.heic"), tmp_path / "copy.jpg"
+    copy_still(photo, copy, 400)
+    assert camera_of(copy) == (size, *camera_of(photo)[1:])
+    assert "None" not in camera_of(copy)
+    place, kept = (photo_tags(path).get_ifd(ExifTags.IFD.GPSInfo) for path in (photo, copy))
+    assert kept.get(ExifTags.GPS.GPSLatitude) == place.get(ExifTags.GPS.GPSLatitude)
 
 
 def test_names_stay_apart(tmp_path):

@@ -1,11 +1,13 @@
 from random import Random
+from types import SimpleNamespace
 
 import numpy as np
 import pytest
 from scipy.ndimage import gaussian_filter
 
+from splatwise.captures.hdr import HLG, PQ, tone_mapped
 from splatwise.core.errors import InputError
-from splatwise.sfm.hdr import HLG, PQ, tone_mapped
+from tests.captures.profiles import P3_RED, RED
 from tests.fuzzing import WARNINGS, fuzz, mangled
 from tests.sfm.footage import BT601, BT709, BT2020, save_video
 from tests.support import require
@@ -15,8 +17,11 @@ PATCHES = NOISE[0, :2, :3].repeat(16, axis=0).repeat(16, axis=1)
 
 
 def stills(path, frames=None, longest=1600):
-    video = require("splatwise.sfm.video").Video(path, frames)
-    return {number: pixels for number, pixels in video.stills(longest) if pixels is not None}
+    module = require("splatwise.sfm.video")
+    (intervals,) = module.share_frames([video := module.Video(path)], frames)
+    return {
+        number: pixels for number, pixels in video.stills(intervals, longest) if pixels is not None
+    }
 
 
 def test_the_sharpest_frame_of_each_interval_is_kept(tmp_path):
@@ -72,6 +77,44 @@ def test_hdr_colours_are_brought_into_srgbs_gamut():
     signal = ((107 / 128 + 2413 / 128 * light) / (1 + 299 / 16 * light)) ** (2523 / 32)
     pixel = tone_mapped(np.rint(65535 * signal).astype(np.uint16), PQ)[0, 0]
     assert np.abs(pixel - np.array([186, 0, 0])).max() <= 1
+
+
+def test_a_display_p3_video_is_brought_to_srgb(tmp_path):
+    red = np.full((16, 16, 3), P3_RED) / 255
+    (still,) = stills(save_video(tmp_path / "a.mov", [red], primaries=12)).values()
+    assert np.abs(still - np.array(RED)).max() <= 3
+
+
+def spoil(path, number):
+    """Overwrite one packet, as a bad sector would."""
+    with require("av").open(str(path)) as container:
+        packet = bytes([packet for packet in container.demux() if packet.size][number])
+    path.write_bytes(path.read_bytes().replace(packet, b"\xff" * len(packet)))
+
+
+@pytest.mark.parametrize("suffix", [".mp4", ".mkv"])
+@pytest.mark.parametrize(("bad", "lost"), [(0, [0, 1, 2]), (4, [4, 5]), (5, [5]), (11, [11])])
+def test_a_bad_packet_costs_only_the_frames_that_need_it(tmp_path, suffix, bad, lost):
+    path = save_video(tmp_path / f"a{suffix}", NOISE, keyframes=3)
+    sound = stills(path)
+    spoil(path, bad)
+    with pytest.warns(UserWarning, match=f"is damaged: going on without {len(lost)} of its 12"):
+        found = stills(path)
+    assert list(found) == [number for number in sound if number not in lost]
+    assert all(np.array_equal(pixels, sound[number]) for number, pixels in found.items())
+
+
+def test_with_no_keyframe_in_sight_the_later_frames_are_kept(tmp_path):
+    spoil(path := save_video(tmp_path / "a.mp4", NOISE), 2)
+    with pytest.warns(UserWarning, match="may be smeared"):
+        assert len(stills(path)) == 11
+
+
+def test_videos_share_the_frames_by_their_lengths():
+    share = require("splatwise.sfm.video").share_frames
+    videos = [SimpleNamespace(seconds=s, length=round(30 * s)) for s in (20, 0.1, 60)]
+    assert share(videos, None) == [40, 1, 120]
+    assert share(videos, 8) == [2, 1, 6]
 
 
 def test_what_is_no_video_is_named(tmp_path):

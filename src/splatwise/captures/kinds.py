@@ -1,26 +1,25 @@
 """Telling apart the things that people train from."""
 
-import os
+import warnings
 from enum import Enum
 from pathlib import Path
 
+from splatwise.captures.archives import is_archive, unpacked
 from splatwise.captures.colmap import listings_in
 from splatwise.captures.folders import examples
+from splatwise.captures.footage import footage_in, is_video
 from splatwise.captures.photos import is_photo
 from splatwise.core.errors import InputError
 
 _TRANSFORMS = ("transforms.json", "transforms_train.json")
-_VIDEOS = {".3gp", ".avi", ".m2ts", ".m4v", ".mkv", ".mov", ".mp4", ".mpeg", ".mpg", ".mts"}
-_VIDEOS |= {".mxf", ".ts", ".webm", ".wmv"}
-_UNREADABLE = {".arw", ".cr2", ".cr3", ".dng", ".exr", ".heic", ".heif", ".nef", ".orf", ".raf"}
-_NOT_PHOTOS = {"depth", "depths", "mask", "masks", "__MACOSX", "@eaDir"}  # of subfolders
-_EXPECTED = "a COLMAP folder, a transforms.json, a folder of photos or a video"
+_EXPECTED = "a COLMAP folder, a transforms.json, a folder of photos, a video or a zip"
 
 
 class Kind(Enum):
     COLMAP = "COLMAP model"
     TRANSFORMS = "transforms.json"
-    PHOTOS = "folder of photos"
+    PHOTOS = "folder of photos"  # and any videos among them
+    VIDEOS = "folder of videos"
     VIDEO = "video"
 
     @property
@@ -29,45 +28,57 @@ class Kind(Enum):
 
 
 def identify(path: Path) -> tuple[Kind, Path]:
-    """What `path` is, and the file or folder to read. A COLMAP model wins, for its points."""
+    """What `path` is, and the file or folder to read. A COLMAP model wins, for its points.
+
+    A zip is unpacked, and what is returned lies among its files.
+    """
     if not path.exists():
         raise InputError(f"{path} does not exist; expected {_EXPECTED}")
     if path.is_file() and path.suffix.lower() == ".json":
         return Kind.TRANSFORMS, path
-    if path.is_file() and path.suffix.lower() in _VIDEOS:
+    if path.is_file() and is_video(path):
         return Kind.VIDEO, path
-    if not path.is_dir():
+    if not path.is_dir() and not is_archive(path):
         raise InputError(f"{path} is not {_EXPECTED}")
 
-    if listings_in(path):
-        return Kind.COLMAP, path
-    for name in _TRANSFORMS:
-        if (path / name).is_file():
-            return Kind.TRANSFORMS, path / name
-    folder = path / "images" if (path / "images").is_dir() else path
-    files = files_under(folder)
-    if any(map(is_photo, files)):
-        return Kind.PHOTOS, folder
-    if complaint := unreadable_among(files):
-        raise InputError(f"{folder}: {complaint}")
-    if videos := [file.name for file in files if file.suffix.lower() in _VIDEOS]:
-        raise InputError(f"{folder} has no photos; to use a video, name it: {examples(videos)}")
-    raise InputError(f"{path} has no COLMAP model, transforms.json or photos")
+    root = _unwrapped(unpacked(path)) if is_archive(path) else path
+    if posed := _posed(root):
+        return posed
+    for folder in (root / "images", root):
+        footage = footage_in(folder) if folder.is_dir() else None
+        if footage and (footage.photos or footage.videos):
+            if folder != root:
+                _warn_of_footage_beside(folder, path)
+            return Kind.PHOTOS if footage.photos else Kind.VIDEOS, folder
+    if remarks := footage_in(root).left_out():
+        raise InputError(f"{path}: {remarks[0]}")
+    raise InputError(f"{path} has no COLMAP model, transforms.json, photos or videos")
 
 
-def files_under(folder: Path) -> list[Path]:
-    """The files that may be photos, sorted: none that is hidden, a mask or a depth map."""
-    files = []
-    for parent, folders, names in os.walk(folder):
-        folders[:] = [name for name in folders if name[0] != "." and name not in _NOT_PHOTOS]
-        files += [Path(parent, name) for name in names if name[0] != "."]
-    return sorted(files)
+def _posed(folder: Path) -> tuple[Kind, Path] | None:
+    if listings_in(folder):
+        return Kind.COLMAP, folder
+    files = (folder / name for name in _TRANSFORMS)
+    return next(((Kind.TRANSFORMS, file) for file in files if file.is_file()), None)
 
 
-def unreadable_among(files: list[Path]) -> str | None:
-    """What to say of HEIC and raw photos that have no readable twin, if there are any."""
-    twins = {file.with_suffix("") for file in files if is_photo(file)}
-    alone = [file for file in files if file.with_suffix("") not in twins]
-    if names := [file.name for file in alone if file.suffix.lower() in _UNREADABLE]:
-        return f"{len(names)} HEIC or raw photos cannot be read ({examples(names)}); export as JPEG"
-    return None
+def _unwrapped(folder: Path) -> Path:
+    """Within any folders that only wrap a capture, as the top one of most zips does."""
+    entries = [entry for entry in folder.iterdir() if entry.name[0] != "."]
+    content = [e for e in entries if e.is_dir() or is_photo(e) or is_video(e)]
+    if len(content) == 1 and content[0].is_dir() and not _posed(folder):
+        return _unwrapped(content[0])
+    return folder
+
+
+def _warn_of_footage_beside(images: Path, given: Path) -> None:
+    """Such videos are as a rule what the photos were cut from, so they would add nothing."""
+    footage = footage_in(images.parent)
+    beside = [photo for photo in footage.photos if photo.parent == images.parent]
+    beside += [video for video in footage.videos if not video.is_relative_to(images)]
+    if beside:
+        warnings.warn(
+            f"{given}: only its images folder is read; to use {len(beside)} more files "
+            f"({examples([file.name for file in beside])}), move them into it",
+            stacklevel=1,
+        )

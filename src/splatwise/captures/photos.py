@@ -5,14 +5,16 @@ import struct
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from functools import cache
-from io import BytesIO
 from pathlib import Path
+from typing import BinaryIO
 
 import numpy as np
 from numpy.typing import NDArray
 from PIL import ExifTags, Image, UnidentifiedImageError
 from PIL.JpegImagePlugin import JpegImageFile
 
+from splatwise.captures.color import conversion_for, converted
+from splatwise.core import extras
 from splatwise.core.errors import InputError
 from splatwise.core.unpacking import DAMAGE, in_memory
 
@@ -27,6 +29,8 @@ _USUAL_PIXELS, _PIXELS_PER_BYTE = 64_000_000, 10_000  # more than even a blank P
 _SUFFIXES = {".avif", ".bmp", ".jfif", ".jp2", ".jpe", ".jpeg", ".jpg", ".pgm", ".png"}
 _SUFFIXES |= {".ppm", ".tga", ".tif", ".tiff", ".webp"}
 MASK_SUFFIXES = _SUFFIXES | {".gif", ".pbm"}
+_HEIC_SUFFIXES = {".heic", ".heif", ".hif"}
+_HEIC_BRANDS = {b"heic", b"heix", b"heim", b"heis", b"hevc", b"hevx", b"mif1", b"msf1"}
 AS_STORED: Axes = ((1, 0), (0, 1))
 _AXES = {  # by EXIF orientation
     2: ((-1, 0), (0, 1)),
@@ -42,7 +46,11 @@ _JPEG_END, _JPEG_BETWEEN_SCANS = b"\xff\xd9", {b"\xff\xc4", b"\xff\xda"}  # EOI;
 
 
 def is_photo(path: Path) -> bool:
-    return path.suffix.lower() in _SUFFIXES
+    return path.suffix.lower() in _SUFFIXES or is_heic(path)
+
+
+def is_heic(path: Path) -> bool:
+    return path.suffix.lower() in _HEIC_SUFFIXES
 
 
 def bounded(size: Size, longest: float) -> Size:
@@ -72,8 +80,16 @@ def photo_tags(path: Path) -> Image.Exif:
         return _tags(image)
 
 
+def photo_xmp(path: Path) -> bytes:
+    with _opened(path) as image:
+        xmp = image.info.get("xmp")
+        return xmp if isinstance(xmp, bytes) else b""
+
+
 def is_whole(path: Path) -> bool:
     """Whether a photo can be decoded. A JPEG or a PNG is decoded only if its structure is amiss."""
+    if is_heic(path):
+        extras.require("heic", f"reading {path}")
     try:
         with _opened(path, decoding=True) as image, suppress(SyntaxError, OSError):
             if isinstance(image, JpegImageFile) and image.fp:
@@ -93,20 +109,29 @@ def is_whole(path: Path) -> bool:
 
 
 def read_photo(
-    path: Path, *, upright: bool = False, size: Size | None = None, premultiplied: bool = True
+    path: Path,
+    *,
+    upright: bool = False,
+    size: Size | None = None,
+    premultiplied: bool = True,
+    to_srgb: bool = True,
 ) -> Pixels:
-    """RGB or, if any pixel is not opaque, RGBA; at `size` if that is given."""
+    """RGB or, if any pixel is not opaque, RGBA; at `size` if that is given.
+
+    Without `to_srgb`, any colour profile is ignored.
+    """
     with _opened(path, decoding=True) as stored:
+        conversion = conversion_for(stored, path) if to_srgb else None
         right, down = axes = _axes(stored) if upright else AS_STORED
         size = size and _turned(size, axes)
         # A JPEG decodes several times faster at a half, a quarter or an eighth of its size.
-        draft = stored.draft(None, size) if size else None
+        draft = stored.draft(None, size) if size and isinstance(stored, JpegImageFile) else None
         image: Image.Image = stored
         if image.mode == "F":
             raise ValueError("its pixels are floating point; save it with 8 or 16 bits")
         if image.mode.startswith("I"):  # 16-bit grey, which `convert` would clip rather than scale
             image = Image.fromarray(np.rint(np.asarray(image) / 257).clip(0, 255).astype(np.uint8))
-        image = image.convert("RGBA" if _is_see_through(image) else "RGB")
+        image = converted(image, conversion, alpha=_is_see_through(image))
         if premultiplied and image.mode == "RGBA":
             image = image.convert("RGBa")
         if size:
@@ -178,7 +203,7 @@ def _is_see_through(image: Image.Image) -> bool:
 @contextmanager
 def _opened(path: Path, *, decoding: bool = False) -> Iterator[Image.Image]:
     try:
-        with _image(in_memory(path) if decoding else path) as image:
+        with in_memory(path) if decoding else path.open("rb") as file, _image(file) as image:
             if (pixels := image.width * image.height) > _MOST_PIXELS:
                 raise ValueError(f"it has more than the limit of {_MOST_PIXELS:,} pixels")
             if pixels > _USUAL_PIXELS + _PIXELS_PER_BYTE * path.stat().st_size:
@@ -191,11 +216,21 @@ def _opened(path: Path, *, decoding: bool = False) -> Iterator[Image.Image]:
         raise InputError(f"{path}: cannot read this photo: {error}") from error
 
 
-def _image(file: Path | BytesIO) -> Image.Image:
+def _image(file: BinaryIO) -> Image.Image:
     # Directly, since `Image.open` takes a phone's 108 or 200 megapixels for an attack.
     with suppress(SyntaxError):
         return JpegImageFile(file)
-    return Image.open(file, formats=_formats())
+    try:
+        return Image.open(file, formats=_formats())
+    except UnidentifiedImageError:
+        file.seek(8)  # the name is no guide: a HEIC that has been shared is often called .jpg
+        if file.read(4) not in _HEIC_BRANDS:
+            raise
+    extras.require("heic", "HEIC")
+    from pillow_heif import HeifImageFile
+
+    file.seek(0)
+    return HeifImageFile(file)  # which turns the pixels upright, and resets the EXIF tag
 
 
 @cache

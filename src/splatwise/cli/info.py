@@ -3,6 +3,7 @@
 import math
 import operator
 import sys
+import warnings
 from collections import Counter
 from collections.abc import Iterable
 from pathlib import Path
@@ -12,6 +13,7 @@ import tyro
 from rich import filesize
 
 from splatwise.core.errors import InputError
+from splatwise.core.files import check_exists
 
 if TYPE_CHECKING:
     from torch import Tensor
@@ -29,6 +31,8 @@ def info(path: Annotated[Path, tyro.conf.arg(metavar="PATH")], /) -> None:
     Args:
         path: A splat file, the folder of one, or anything that train takes.
     """
+    check_exists(path)
+
     from splatwise.formats.catalog import find_model
 
     facts = _model_facts(file) if (file := find_model(path)) else _capture_facts(path)
@@ -71,15 +75,16 @@ def _model_facts(file: Path) -> Facts:
 
 def _capture_facts(path: Path) -> Facts:
     from splatwise.captures import load_capture
-    from splatwise.captures.kinds import Kind, files_under, identify
-    from splatwise.captures.photos import is_photo, photo_size
+    from splatwise.captures.archives import is_archive
+    from splatwise.captures.kinds import identify
     from splatwise.captures.staging import staging_of
 
+    is_other_file = path.is_file() and not is_archive(path)
     try:
         kind, source = identify(path)
     except InputError as error:
-        raise InputError(f"{error}, nor a splat file" if path.is_file() else error) from error
-    facts = {"Capture": str(source), "Kind": kind.value}
+        raise InputError(f"{error}, nor a splat file" if is_other_file else error) from error
+    facts = {"Capture": str(path if is_archive(path) else source), "Kind": kind.value}
     if kind.posed:
         capture = load_capture(path, max_size=sys.maxsize)
         views = capture.views
@@ -91,13 +96,33 @@ def _capture_facts(path: Path) -> Facts:
             **_bounds(capture.points, capture.origin),
             "Up": _point(up, 3) if (up := staging_of(capture).up) else "unclear",
         }
-    if kind is Kind.VIDEO:
-        facts["Size"] = filesize.decimal(source.stat().st_size)
-    else:
-        photos = filter(is_photo, files_under(source))
-        sizes = ["{}x{}".format(*photo_size(photo)) for photo in photos]
-        facts |= {"Photos": f"{len(sizes):,}", "Sizes": _counted(sizes)}
-    return facts | {"Poses": "none yet; `splatwise train` or `splatwise poses` solves them"}
+    poses = "none yet; `splatwise train` or `splatwise poses` solves them"
+    return facts | _footage_facts(source) | {"Poses": poses}
+
+
+def _footage_facts(source: Path) -> Facts:
+    from splatwise.captures.footage import footage_in
+    from splatwise.captures.photos import photo_size
+
+    def size_of(photo: Path) -> str:
+        try:
+            return "{}x{}".format(*photo_size(photo))
+        except InputError as error:
+            warnings.warn(str(error), stacklevel=2)
+            return "unreadable"
+
+    footage, facts = footage_in(source), {}
+    if footage.photos:
+        facts["Photos"] = f"{len(footage.photos):,}"
+        facts["Sizes"] = _counted(map(size_of, footage.photos))
+    if footage.videos:
+        size = filesize.decimal(sum(video.stat().st_size for video in footage.videos))
+        facts |= (
+            {"Videos": f"{len(footage.videos):,}, {size}"} if source.is_dir() else {"Size": size}
+        )
+    if remarks := footage.left_out():
+        facts["Left out"] = ". ".join(remarks)
+    return facts
 
 
 def _bounds(points: "Tensor", origin: "Vector") -> Facts:

@@ -6,6 +6,7 @@ from splatwise.core.errors import InputError
 
 _MODULES = {
     "depth": "transformers",
+    "heic": "pillow_heif",
     "poses": "pycolmap",
     "video": "av",
     "viewer": "viser",

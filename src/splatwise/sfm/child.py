@@ -12,6 +12,7 @@ from collections.abc import Callable, Iterable, Mapping
 from contextlib import AbstractContextManager
 from itertools import groupby, islice
 from pathlib import Path
+from tempfile import TemporaryDirectory
 
 from splatwise.core.errors import InputError
 
@@ -20,13 +21,19 @@ Progress = Callable[[str, int], AbstractContextManager[Callable[[str], None]]]
 
 # The solver has threads of its own, so its libraries get one each.
 _ONE_THREAD = dict.fromkeys(("OMP_NUM_THREADS", "OPENBLAS_NUM_THREADS", "MKL_NUM_THREADS"), "1")
+_LAST_LINES = 5  # of its log, which is not kept if it fails
 
 
 def solve_in_child(work: Path, job: Mapping[str, object], log: Path, progress: Progress) -> None:
     """Pose the photos in `work/images`. The model, if there is one, is left in `work/sparse/0`."""
-    (work / "job.json").write_text(json.dumps(job))
+    with TemporaryDirectory(dir=work) as scratch:  # for the job and the solver's database
+        (job_file := Path(scratch, "job.json")).write_text(json.dumps(job))
+        _run([work.absolute(), job_file.absolute()], log, progress)
+
+
+def _run(arguments: Iterable[Path], log: Path, progress: Progress) -> None:
     # -P, or a stray numpy.py in the user's folder would be imported.
-    command = [sys.executable, "-P", "-m", "splatwise.sfm.solver", str(work.absolute())]
+    command = [sys.executable, "-P", "-m", "splatwise.sfm.solver", *map(str, arguments)]
     with (
         log.open("wb") as errors,
         subprocess.Popen(
@@ -46,7 +53,8 @@ def solve_in_child(work: Path, job: Mapping[str, object], log: Path, progress: P
         cause = (
             f"signal {-status}, perhaps for want of memory" if status < 0 else f"status {status}"
         )
-        raise InputError(f"the pose solver ended with {cause}; its messages are in {log}")
+        last = log.read_text(errors="replace").strip().splitlines()[-_LAST_LINES:]
+        raise InputError("\n  ".join([f"the pose solver ended with {cause}", *last]))
 
 
 def _follow(lines: Iterable[bytes], progress: Progress) -> None:

@@ -1,12 +1,8 @@
-"""Making an output folder a COLMAP capture of bare photos or a video, or finding that it is one."""
+"""Making an output folder a COLMAP capture of photos and videos, or finding that it is one."""
 
 import json
-import shutil
 import warnings
-from collections import defaultdict
-from collections.abc import Iterator, Sequence
-from concurrent.futures import ThreadPoolExecutor
-from contextlib import contextmanager
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -16,19 +12,24 @@ import torch
 from splatwise.captures.colmap import read_model
 from splatwise.captures.fingerprints import fingerprint
 from splatwise.captures.folders import examples
-from splatwise.captures.kinds import Kind, files_under, unreadable_among
-from splatwise.captures.photos import MAX_SIZE, is_photo
+from splatwise.captures.footage import Footage, files_under
+from splatwise.captures.kinds import Kind
+from splatwise.captures.photos import MAX_SIZE, is_heic, is_photo
 from splatwise.core import extras
 from splatwise.core.errors import InputError
-from splatwise.core.files import atomic_write
+from splatwise.core.names import natural_key
+from splatwise.core.output import staged, write_json
 from splatwise.core.ranges import check_range
 from splatwise.core.unpacking import DAMAGE, cause_of
 from splatwise.sfm.child import Progress, solve_in_child
-from splatwise.sfm.stills import camera_of, copy_still, save_still, still_names
+from splatwise.sfm.gathering import FEWEST_PHOTOS, MOST_PHOTOS, gather, masks_of, usable_footage
+from splatwise.sfm.stills import name_in, still_names
 
 RECORD, SOLVER_LOG = "source.json", "colmap.log"
-FEWEST_PHOTOS, MOST_PHOTOS = 3, 10_000
-_IMAGES, _SPARSE, _WORK = "images", "sparse", ".splatwise-posing"
+_IMAGES, _SPARSE = "images", "sparse"
+POSE_FILES = (RECORD, SOLVER_LOG, f"{_IMAGES}/", f"{_SPARSE}/")  # all that is written
+_FORMAT = "splatwise poses"
+_REVISION = 2  # of which files count as footage; a record without one is of the first
 _ADVICE = (
     "Walk round the subject rather than turning on the spot, with each photo sharing two thirds "
     "of its view with the last. Keep the photos sharp, the zoom fixed and the scene still, and "
@@ -65,15 +66,23 @@ def reconstruct_into(
     *,
     overwrite: bool,
 ) -> SfmResult:
-    """Give `folder` the `images` and `sparse` of `source`, unless it has them from before."""
-    _check_apart(folder, source)
-    if options.frames is not None and kind is not Kind.VIDEO:
-        raise InputError(f"frames has no effect without a video, and {source} is not one")
-    files = [source] if kind is Kind.VIDEO else _photos_in(source)
-    names = [] if kind is Kind.VIDEO else still_names(source, files)
-    saved = _saved_record(folder)
+    """Give `folder` the `images` and `sparse` of `source`, unless it has them from before.
+
+    The caller holds the folder's lock. If this fails, any earlier poses there are untouched.
+    """
+    check_folder(folder, source)
+    saved, footage = _saved_record(folder), usable_footage(source)
+    if saved and "revision" not in saved and kind is Kind.PHOTOS and not overwrite:
+        footage, masks = _as_first_solved(source, footage, saved), {}
+    else:
+        masks = masks_of(source, footage)
+    if options.frames is not None and not footage.videos:
+        raise InputError(f"frames has no effect without a video, and {source} has none")
     record: dict[str, Any] = {
-        "input": fingerprint(files, names),
+        "format": _FORMAT,
+        "revision": _REVISION,
+        "input": _fingerprint(source, footage),
+        "masks": _masks_fingerprint(source, masks),
         "lens": options.lens or "perspective",
         "frames": options.frames,
         "size": max(options.max_size or 0, MAX_SIZE),
@@ -86,45 +95,75 @@ def reconstruct_into(
             "choose another folder, or pass --overwrite"
         )
     if not changed:
-        record = saved | {"size": max(saved["size"], record["size"])}
+        renewed = ["revision", "masks"] if record["masks"] != saved.get("masks") else []
+        size = max(saved["size"], record["size"])
+        record = saved | {name: record[name] for name in renewed} | {"size": size}
     else:
         extras.require("poses", "solving poses")
 
-    if changed or record != saved:  # if only larger photos are wanted, the poses still hold
-        with _work_folder(folder) as work:
-            if kind is Kind.VIDEO:
-                names = _save_frames(source, work / _IMAGES, record, progress)
-            else:
-                names = _save_photos(source, files, names, work / _IMAGES, record, progress)
+    if changed or record != saved:  # for larger photos or other masks, the poses still hold
+        with staged(folder, POSE_FILES if changed else [f"{_IMAGES}/"]) as draft:
+            cameras = gather(
+                source,
+                footage,
+                masks,
+                draft / _IMAGES,
+                longest=record["size"],
+                frames=record["frames"],
+                progress=progress,
+            )
+            record["photos"] = sorted(name for names in cameras for name in names)
+            write_json(draft / RECORD, record)
             if changed:
-                _solve(work, names, record["lens"], folder / SOLVER_LOG, progress)
-            _install(work, folder, record | {"photos": names})
-    return _checked_result(folder, reused=not changed)
+                _solve(draft, cameras, record["lens"], progress)
+            if changed and (saved or overwrite):  # a failure is not to replace anything
+                remedy = "To keep those few anyway, solve into a new folder, without --overwrite."
+                _unposed(draft, record["photos"], remedy)
+
+    names = record["photos"]
+    left_out = _unposed(
+        folder, names, f"To train on those few anyway, give {folder} as the capture."
+    )
+    if left_out:
+        warnings.warn(
+            f"{len(left_out)} photos could not be posed: {examples(left_out)}", stacklevel=2
+        )
+    return SfmResult(len(names) - len(left_out), len(names), reused=not changed)
 
 
-def _check_apart(folder: Path, source: Path) -> None:
+def check_folder(folder: Path, source: Path) -> None:
+    """Refuse an output folder whose poses would harm the input, or replace what is not ours."""
     output, given = folder.resolve(), source.resolve()
     if output.is_relative_to(given) or any(
-        given.is_relative_to(output / name) for name in (_IMAGES, _SPARSE, _WORK)
+        given.is_relative_to(output / name) for name in (_IMAGES, _SPARSE)
     ):
         raise InputError(f"{folder} would put results among the input: choose another folder")
+    _saved_record(folder)
 
 
-def _photos_in(source: Path) -> list[Path]:
-    files = files_under(source)
-    if complaint := unreadable_among(files):
-        warnings.warn(f"{source}: {complaint}", stacklevel=3)
-    photos = list(filter(is_photo, files))
-    _check_count(source, len(photos), "photos")
-    return photos
+def _fingerprint(source: Path, footage: Footage) -> str:
+    names = still_names(source, footage.photos)
+    names += [name_in(source, video) for video in footage.videos if video != source]
+    return fingerprint([*footage.photos, *footage.videos], names)
 
 
-def _check_count(source: Path, count: int, what: str) -> None:
-    if not FEWEST_PHOTOS <= count <= MOST_PHOTOS:
-        raise InputError(
-            f"{source} has {count:,} {what}; solving poses takes from {FEWEST_PHOTOS} to "
-            f"{MOST_PHOTOS:,}, and a good model 30 or more"
+def _masks_fingerprint(source: Path, masks: Mapping[Path, Path]) -> str | None:
+    names = [name_in(source, photo) for photo in masks]
+    return fingerprint(list(masks.values()), names) if masks else None
+
+
+def _as_first_solved(source: Path, footage: Footage, saved: dict[str, Any]) -> Footage:
+    """The first revision read no HEIC or video in a folder, and took masks there for photos."""
+    then = Footage([file for file in files_under(source) if is_photo(file) and not is_heic(file)])
+    if _fingerprint(source, then) != saved.get("input"):
+        return footage
+    if unused := sorted({*footage.photos, *footage.videos} - {*then.photos}):
+        warnings.warn(
+            f"the saved poses were solved without {len(unused)} files of {source} "
+            f"({examples([file.name for file in unused])}); --overwrite solves anew with them",
+            stacklevel=3,
         )
+    return then
 
 
 def _saved_record(folder: Path) -> dict[str, Any]:
@@ -136,7 +175,7 @@ def _saved_record(folder: Path) -> dict[str, Any]:
         return {}
     try:
         record = json.loads((folder / RECORD).read_bytes())
-        if record["format"] != "splatwise poses":
+        if record["format"] != _FORMAT:
             raise ValueError("it is another program's")
         whole = record["photos"] and all((folder / _IMAGES / n).is_file() for n in record["photos"])
         counts = (record["size"], record["frames"] or 1) if whole else ()
@@ -149,110 +188,19 @@ def _saved_record(folder: Path) -> dict[str, Any]:
     return record if whole and (folder / _SPARSE).is_dir() else {}
 
 
-@contextmanager
-def _work_folder(folder: Path) -> Iterator[Path]:
-    work = folder / _WORK
-    shutil.rmtree(work, ignore_errors=True)  # left by a run that was killed
-    (work / _IMAGES).mkdir(parents=True)
-    try:
-        yield work
-    finally:
-        shutil.rmtree(work, ignore_errors=True)
+def _solve(draft: Path, cameras: Sequence[Sequence[str]], lens: str, progress: Progress) -> None:
+    job = {"cameras": cameras, "lens": lens, "threads": torch.get_num_threads()}
+    solve_in_child(draft, job, draft / SOLVER_LOG, progress)
+    if not (draft / _SPARSE).exists():
+        raise InputError(f"none of the {sum(map(len, cameras))} photos could be posed. {_ADVICE}")
 
 
-def _save_photos(
-    source: Path,
-    files: Sequence[Path],
-    names: Sequence[str],
-    image_folder: Path,
-    record: dict[str, Any],
-    progress: Progress,
-) -> list[str]:
-    """The names of those that could be read."""
-
-    def copy(photo: Path, name: str) -> InputError | None:
-        try:
-            copy_still(photo, image_folder / name, record["size"])
-        except InputError as error:
-            return error
-        return None
-
-    kept = []
-    with _threads() as pool, progress("Reading photos", len(files)) as advance:
-        for name, error in zip(names, pool.map(copy, files, names), strict=True):
-            advance("")
-            if error:
-                warnings.warn(f"{error}; going on without it", stacklevel=3)
-            else:
-                kept.append(name)
-    _check_count(source, len(kept), "readable photos")
-    return kept
-
-
-def _save_frames(
-    source: Path, image_folder: Path, record: dict[str, Any], progress: Progress
-) -> list[str]:
-    extras.require("video", "reading a video")
-    from splatwise.sfm.video import Video
-
-    video, names = Video(source, record["frames"]), []
-    with progress("Choosing frames", video.intervals) as advance:
-        for number, pixels in video.stills(record["size"]):
-            if pixels is not None:
-                names.append(f"frame_{number:06}.jpg")
-                save_still(image_folder / names[-1], pixels)
-            advance("")
-    _check_count(source, len(names), "distinct frames")
-    return names
-
-
-@contextmanager
-def _threads() -> Iterator[ThreadPoolExecutor]:
-    pool = ThreadPoolExecutor(min(torch.get_num_threads(), 8))  # each holds a decoded photo
-    try:
-        yield pool
-    finally:
-        pool.shutdown(cancel_futures=True)
-
-
-def _solve(work: Path, names: Sequence[str], lens: str, log: Path, progress: Progress) -> None:
-    cameras = defaultdict(list)
-    for name in names:
-        cameras[camera_of(work / _IMAGES / name)].append(name)
-    job = {"cameras": list(cameras.values()), "lens": lens, "threads": torch.get_num_threads()}
-    solve_in_child(work, job, log, progress)
-    if not (work / _SPARSE).exists():
-        raise InputError(f"none of the {len(names)} photos could be posed. {_ADVICE}")
-
-
-def _install(work: Path, folder: Path, record: dict[str, Any]) -> None:
-    """Stopped at any point, this leaves whole poses or a record that says there are none."""
-    _write_record(folder, {"photos": []})
-    for name in (_SPARSE, _IMAGES):
-        if (work / name).exists() and (folder / name).exists():
-            (folder / name).rename(work / f"old {name}")
-    for name in (_IMAGES, _SPARSE):
-        if (work / name).exists():
-            (work / name).rename(folder / name)
-    _write_record(folder, record)
-
-
-def _write_record(folder: Path, record: dict[str, Any]) -> None:
-    with atomic_write(folder / RECORD) as file:
-        file.write(json.dumps({"format": "splatwise poses"} | record, indent=2).encode() + b"\n")
-
-
-def _checked_result(folder: Path, *, reused: bool) -> SfmResult:
-    names = _saved_record(folder)["photos"]
-    left_out = sorted(set(names) - {image.name for image in read_model(folder).images})
-    result = SfmResult(len(names) - len(left_out), len(names), reused)
-    if result.registered < result.photos / 2:
+def _unposed(folder: Path, names: Sequence[str], remedy: str) -> list[str]:
+    """The photos that the folder's model lacks. More than half is an error."""
+    left_out = set(names) - {image.name for image in read_model(folder).images}
+    if len(left_out) > len(names) / 2:
+        posed = len(names) - len(left_out)
         raise InputError(
-            f"only {result.registered} of the {result.photos} photos could be posed. {_ADVICE} "
-            f"To train on those few anyway, give {folder} as the capture."
+            f"only {posed} of the {len(names)} photos could be posed. {_ADVICE} {remedy}"
         )
-    if left_out:
-        warnings.warn(
-            f"{len(left_out)} photos could not be posed: {examples(left_out)}", stacklevel=3
-        )
-    return result
+    return sorted(left_out, key=natural_key)

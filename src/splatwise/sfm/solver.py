@@ -18,6 +18,7 @@ import numpy as np
 import pycolmap
 from numpy.typing import NDArray
 
+from splatwise.core.names import natural_key
 from splatwise.sfm.matching import Descriptors, Pair, choose_pairs, match
 
 _MODELS = {"perspective": "RADIAL", "fisheye": "OPENCV_FISHEYE"}
@@ -37,12 +38,15 @@ class _Photo(NamedTuple):
     descriptors: Descriptors
 
 
-def solve(work: Path, cameras: Sequence[Sequence[str]], lens: str, threads: int) -> None:
+def solve(
+    work: Path, scratch: Path, cameras: Sequence[Sequence[str]], lens: str, threads: int
+) -> None:
     """`cameras` lists the names of the photos that share each lens."""
-    database, image_folder = work / "database.db", work / "images"
+    database, image_folder = scratch / "database.db", work / "images"
     _find_features(database, image_folder, cameras, lens, threads)
     with pycolmap.Database.open(database) as db:
-        ids = [image.image_id for image in sorted(db.read_all_images(), key=lambda i: i.name)]
+        images = sorted(db.read_all_images(), key=lambda image: natural_key(image.name))
+        ids = [image.image_id for image in images]
         for camera in db.read_all_cameras() if lens == "fisheye" else ():
             _guess_fisheye(db, camera, ids)
     best, tried = pycolmap.Reconstruction(), set[Pair]()
@@ -217,5 +221,5 @@ def _die_with_parent() -> None:
 
 if __name__ == "__main__":
     threading.Thread(target=_die_with_parent, daemon=True).start()
-    folder = Path(sys.argv[1])
-    solve(folder, **json.loads((folder / "job.json").read_text()))
+    folder, job = map(Path, sys.argv[1:])
+    solve(folder, job.parent, **json.loads(job.read_text()))

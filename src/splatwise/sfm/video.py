@@ -1,8 +1,9 @@
 """Choosing a video's frames: the sharpest in each of a number of equal intervals."""
 
-from collections.abc import Iterator
-from contextlib import contextmanager
-from itertools import groupby
+import warnings
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager, suppress
+from itertools import accumulate, chain, groupby, pairwise
 from pathlib import Path
 
 import av
@@ -10,68 +11,147 @@ import numpy as np
 from av.container import InputContainer
 from av.video.reformatter import VideoReformatter
 from numpy.typing import NDArray
+from PIL import Image
 
+from splatwise.captures.color import cicp_conversion
+from splatwise.captures.hdr import HLG, PQ, tone_mapped
 from splatwise.captures.photos import Pixels, Size, bounded
 from splatwise.core.errors import InputError
-from splatwise.sfm.hdr import HLG, PQ, tone_mapped
 
 _PER_SECOND, _FEWEST, _MOST = 2, 60, 300  # frames, unless their number is given
 _JUDGED_AT = 960  # pixels along the longer side; any finer is mostly noise
 _STILL = 1.0  # mean change in grey levels, under which the camera has not moved
+_MOST_SPOILED = 0.25  # of a video: what one bad packet may cost
 _MOST_PIXELS = 1 << 27  # four times 8K
 # Not playlists and scripts, which FFmpeg would follow to other files and to the network.
 _CONTAINERS = "asf,avi,matroska,mov,mpeg,mpegts,mxf"
 
 
 class Video:
-    def __init__(self, path: Path, frames: int | None) -> None:
-        self._path = path
+    def __init__(self, path: Path) -> None:
+        self.path = path
         with self._opened() as (container, stream):
             # Counted, as a header's figure may be missing, or be that of the file before a cut.
-            packets = container.demux(stream)
-            self._length = sum(bool(packet.size) and not packet.is_discard for packet in packets)
-            seconds = self._length / float(stream.average_rate or stream.guessed_rate or 30)
-        usual = min(max(round(_PER_SECOND * seconds), _FEWEST), _MOST)
-        self.intervals = min(frames or usual, self._length)
+            packets = self._packets(container, stream)
+            is_key = [packet.is_keyframe for packet in packets if not packet.is_discard]
+            self.length = len(is_key)
+            self._keyframes: list[int] = [*np.flatnonzero(is_key).tolist(), self.length]
+            self.seconds = self.length / float(stream.average_rate or stream.guessed_rate or 30)
+            self._aspect = stream.sample_aspect_ratio or 1
+        if not self.length:
+            raise InputError(f"{path}: cannot read this video: it has no frames")
 
-    def stills(self, longest: int) -> Iterator[tuple[int, Pixels | None]]:
+    def stills(self, intervals: int, longest: int) -> Iterator[tuple[int, Pixels | None]]:
         """Each interval's sharpest frame, by number: upright sRGB, or None if nothing has moved."""
         judge, converter = VideoReformatter(), VideoReformatter()
         last: NDArray[np.float32] = np.empty(0, np.float32)
 
-        def judged(frame: av.VideoFrame) -> tuple[av.VideoFrame, NDArray[np.float32]]:
+        def judged(frame: av.VideoFrame) -> NDArray[np.float32]:
             size = bounded((frame.width, frame.height), _JUDGED_AT)
             grey = judge.reformat(frame, *size, "gray", interpolation="AREA")
-            return frame, grey.to_ndarray().astype(np.float32)
+            return grey.to_ndarray().astype(np.float32)
 
-        with self._opened() as (container, stream):
-            stream.thread_type = "AUTO"
-            frames = enumerate(map(judged, container.decode(stream)))
-            for _, interval in groupby(frames, lambda item: self._interval_of(item[0])):
-                number, (frame, grey) = max(interval, key=lambda item: _sharpness(item[1][1]))
+        def interval_of(number: int) -> int:
+            return min(number * intervals // self.length, intervals - 1)
+
+        with self._named_errors():
+            frames = ((number, frame, judged(frame)) for number, frame in self._frames())
+            for _, interval in groupby(frames, lambda item: interval_of(item[0])):
+                number, frame, grey = max(interval, key=lambda item: _sharpness(item[2]))
                 if grey.shape == last.shape and np.abs(grey - last).mean() < _STILL:
                     yield number, None
                     continue
                 last = grey
-                shown = round(frame.width * (stream.sample_aspect_ratio or 1)), frame.height
+                shown = round(frame.width * self._aspect), frame.height
                 yield number, _to_srgb(converter, frame, bounded(shown, longest))
 
-    def _interval_of(self, number: int) -> int:
-        return min(number * self.intervals // self._length, self.intervals - 1)
+    def _frames(self) -> Iterator[tuple[int, av.VideoFrame]]:
+        """Those that are sound, by number."""
+        done = 0
+        with self._opened() as (container, stream), suppress(av.FFmpegError):
+            stream.thread_type = "AUTO"
+            for frame in container.decode(stream):
+                if frame.is_corrupt:
+                    break
+                yield done, frame
+                done += 1
+            else:
+                if done >= self.length:
+                    return
+        # Threads report a bad packet late, or not at all, and lose the frames that were under way.
+        yield from ((number, frame) for number, frame in self._salvaged() if number >= done)
+
+    def _salvaged(self) -> Iterator[tuple[int, av.VideoFrame]]:
+        """The frames that no bad packet has spoiled, as one thread decodes them."""
+        number, kept, bad, spoiled = 0, 0, 0, False
+        with self._opened() as (container, stream):
+            stream.thread_type = "NONE"
+            for packet in chain(self._packets(container, stream), [None]):  # None drains it
+                try:
+                    frames = stream.decode(packet)
+                except av.FFmpegError:
+                    # The frames up to the next keyframe lean on this one. If they are many, they
+                    # are better kept as the decoder patches them.
+                    wait = self._keyframe_from(number + 1) - number - 1
+                    frames, spoiled = [], wait <= _MOST_SPOILED * self.length
+                    number, bad = number + 1, bad + 1
+                for frame in frames:
+                    if spoiled and frame.key_frame:  # the decoder may have dropped some unsaid
+                        number, spoiled = self._keyframe_from(number), False
+                    if not spoiled and not frame.is_corrupt:
+                        yield number, frame
+                        kept += 1
+                    number += 1
+        if not kept:
+            raise InputError(f"{self.path}: cannot read this video: no frame can be decoded")
+        if bad or kept < number:
+            warnings.warn(
+                f"{self.path} is damaged: going on without {number - kept:,} of its {number:,} "
+                "frames; those next to them may be smeared",
+                stacklevel=2,
+            )
+
+    def _keyframe_from(self, number: int) -> int:
+        return next((key for key in self._keyframes if key >= number), number)
+
+    def _packets(self, container: InputContainer, stream: av.VideoStream) -> Iterator[av.Packet]:
+        try:
+            yield from (packet for packet in container.demux(stream) if packet.size)
+        except av.FFmpegError as error:
+            message = f"{self.path} cannot be read to its end ({error.strerror}); using its start"
+            warnings.warn(message, stacklevel=1)
 
     @contextmanager
     def _opened(self) -> Iterator[tuple[InputContainer, av.VideoStream]]:
         # An absolute path, so that a colon in the name is not read as a protocol.
-        name, options = str(self._path.absolute()), {"format_whitelist": _CONTAINERS}
+        name, options = str(self.path.absolute()), {"format_whitelist": _CONTAINERS}
+        with (
+            self._named_errors(),
+            av.open(name, container_options=options, metadata_errors="replace") as container,
+        ):
+            stream = container.streams.best("video")
+            if not isinstance(stream, av.VideoStream) or stream.codec_context is None:
+                raise InputError(f"{self.path} holds no video that can be decoded")
+            stream.codec_context.options = {"max_pixels": str(_MOST_PIXELS)}
+            yield container, stream
+
+    @contextmanager
+    def _named_errors(self) -> Iterator[None]:
         try:
-            with av.open(name, container_options=options, metadata_errors="replace") as container:
-                stream = container.streams.best("video")
-                if not isinstance(stream, av.VideoStream) or stream.codec_context is None:
-                    raise InputError(f"{self._path} holds no video that can be decoded")
-                stream.codec_context.options = {"max_pixels": str(_MOST_PIXELS)}
-                yield container, stream
+            yield
         except av.FFmpegError as error:
-            raise InputError(f"{self._path}: cannot read this video: {error.strerror}") from error
+            raise InputError(f"{self.path}: cannot read this video: {error.strerror}") from error
+
+
+def share_frames(videos: Sequence[Video], frames: int | None) -> list[int]:
+    """How many intervals to cut each into: as if they were one video, but at least one each."""
+    times = [0.0, *accumulate(video.seconds for video in videos)]
+    total = frames or min(max(round(_PER_SECOND * times[-1]), _FEWEST), _MOST)
+    cuts = pairwise(round(total * time / times[-1]) for time in times)
+    return [
+        min(max(end - start, 1), video.length)
+        for video, (start, end) in zip(videos, cuts, strict=True)
+    ]
 
 
 def _sharpness(grey: NDArray[np.float32]) -> float:
@@ -87,4 +167,6 @@ def _to_srgb(converter: VideoReformatter, frame: av.VideoFrame, size: Size) -> P
         pixels = tone_mapped(signal.astype(np.uint16), frame.color_trc)
     else:
         pixels = np.rint(signal / np.float32(257)).astype(np.uint8)
+        if conversion := cicp_conversion(frame.color_primaries, frame.color_trc):
+            pixels = np.asarray(conversion(Image.fromarray(pixels)))
     return np.ascontiguousarray(np.rot90(pixels, round(frame.rotation / 90)))

@@ -1,4 +1,4 @@
-"""HDR video, as phones record it by default, to sRGB. The curves are those of ITU-R BT.2100."""
+"""HDR, as phones record video by default, to sRGB. The curves are those of ITU-R BT.2100."""
 
 from functools import cache
 
@@ -26,6 +26,11 @@ def tone_mapped(signal: NDArray[np.uint16], transfer: int) -> NDArray[np.uint8]:
     # By the brightest channel, which keeps the hue. The curve leaves the knee with slope 1.
     excess = (light.max(axis=-1, keepdims=True) - _KNEE).clip(min=0)
     light *= (_KNEE + excess / (1 + excess / (1 - _KNEE))) / (_KNEE + excess)
+    return encode_srgb(light)
+
+
+def encode_srgb(light: NDArray[np.floating]) -> NDArray[np.uint8]:
+    """Linear values from 0 to 1, through sRGB's curve."""
     return _srgb()[np.rint(light * _LEVELS).astype(np.uint16)]
 
 
