@@ -11,7 +11,9 @@ def capture(tmp_path_factory):
 
 
 @pytest.fixture(autouse=True)
-def _usual_ctrl_c():
-    usual = signal.signal(signal.SIGINT, signal.default_int_handler)  # a background job has none
+def _usual_signals():
+    ctrl_c = signal.signal(signal.SIGINT, signal.default_int_handler)  # a background job has none
+    hang_up = signal.signal(signal.SIGHUP, signal.SIG_DFL)  # which nohup ignores
     yield
-    signal.signal(signal.SIGINT, usual)
+    signal.signal(signal.SIGINT, ctrl_c)
+    signal.signal(signal.SIGHUP, hang_up)

@@ -59,8 +59,8 @@ def assert_resumes(capture, folder, unbroken, step):
 
 
 @pytest.mark.parametrize("step", [0, 23, 39])
-@pytest.mark.parametrize("number", [signal.SIGINT, signal.SIGTERM])
-def test_ctrl_c_and_sigterm(capture, unbroken, tmp_path, monkeypatch, capsys, number, step):
+@pytest.mark.parametrize("number", [signal.SIGINT, signal.SIGTERM, signal.SIGHUP])
+def test_a_signal_saves(capture, unbroken, tmp_path, monkeypatch, capsys, number, step):
     during_step(monkeypatch, step, lambda: [signal.raise_signal(number) for _ in range(2)])
     assert splatwise("train", capture, "-o", tmp_path, *FLAGS) == 128 + number
     assert "--resume" in capsys.readouterr().err.splitlines()[-1]
@@ -117,7 +117,8 @@ def test_a_disk_that_fills_with_the_results(capture, unbroken, tmp_path, monkeyp
     assert splatwise("train", capture, "-o", tmp_path, "--resume") == 1
     message = capsys.readouterr().err.splitlines()[-1]
     assert re.match(rf"error: {re.escape(str(tmp_path))}.*: No space.*--resume", message)
-    assert len(contents(tmp_path)) == 3 + lost
+    assert len(contents(tmp_path)) == 3 + bool(lost)
+    assert read_header(tmp_path / "checkpoint.npz").step == 40
     assert splatwise("train", capture, "-o", tmp_path, "--resume") == 0
     assert_same_run(tmp_path, unbroken)
 

@@ -8,6 +8,7 @@ from torch import Tensor
 from torch.nn.functional import normalize
 
 from splatwise.captures.capture import Capture, View
+from splatwise.captures.landmarks import landmarks_of
 from splatwise.captures.photos import AS_STORED, photo_axes
 from splatwise.core.camera import Camera
 from splatwise.core.splats import Staging, Vector, Viewpoint
@@ -20,7 +21,8 @@ _WIDEST = math.radians(90)
 def staging_of(capture: Capture, *, antialiased: bool = False) -> Staging:
     views = capture.views[:: math.ceil(len(capture.views) / _VIEWS)]
     points = capture.points[:: math.ceil(len(capture.points) / _POINTS) or 1].double()
-    return Staging(_up(views), _overview([view.camera for view in views], points), antialiased)
+    overview = _overview([view.camera for view in views], points)
+    return Staging(_up(views), overview, antialiased, landmarks_of(capture))
 
 
 def _up(views: Sequence[View]) -> Vector | None:

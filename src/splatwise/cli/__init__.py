@@ -26,14 +26,19 @@ from splatwise.cli import (
     train,
     view,
 )
+from splatwise.cli.streams import outliving_readers
 from splatwise.core.errors import InputError
+from splatwise.core.signals import TERMINATING
 from splatwise.version import SPLATWISE_VERSION
 
 __all__ = ["main"]
 
 
 class _Terminated(KeyboardInterrupt):
-    """SIGTERM, which unwinds as Ctrl-C does so that no half-written file is left."""
+    """SIGTERM or SIGHUP, which unwinds as Ctrl-C does so that no half-written file is left."""
+
+    def __init__(self, number: int) -> None:
+        self.number = number
 
 
 def main(argv: Sequence[str] | None = None) -> int:
@@ -42,7 +47,7 @@ def main(argv: Sequence[str] | None = None) -> int:
     if arguments == ["--version"]:
         print(f"splatwise {SPLATWISE_VERSION}")
         return 0
-    with warnings.catch_warnings(), _unwinding_on_sigterm():
+    with warnings.catch_warnings(), _unwinding_on_signals(), outliving_readers():
         warnings.showwarning = lambda message, *_, **__: _report("warning", message)
         try:
             tyro.extras.subcommand_cli_from_dict(
@@ -69,20 +74,22 @@ def main(argv: Sequence[str] | None = None) -> int:
             return 1
         except KeyboardInterrupt as error:
             _report("error", "interrupted", *getattr(error, "__notes__", ()))
-            return 128 + (signal.SIGTERM if isinstance(error, _Terminated) else signal.SIGINT)
+            return 128 + (error.number if isinstance(error, _Terminated) else signal.SIGINT)
     return 0
 
 
 @contextmanager
-def _unwinding_on_sigterm() -> Iterator[None]:
-    def terminate(*_: object) -> None:
-        raise _Terminated
+def _unwinding_on_signals() -> Iterator[None]:
+    def terminate(number: int, _: object) -> None:
+        raise _Terminated(number)
 
-    usual = signal.signal(signal.SIGTERM, terminate)
+    heeded = [n for n in TERMINATING if signal.getsignal(n) != signal.SIG_IGN]  # not so under nohup
+    usual = {number: signal.signal(number, terminate) for number in heeded}
     try:
         yield
     finally:
-        signal.signal(signal.SIGTERM, usual)
+        for number, handler in usual.items():
+            signal.signal(number, handler)
 
 
 def _cause(error: Exception) -> str:

@@ -4,8 +4,8 @@ from pathlib import Path
 
 from splatwise.cli.flags import Output, Switch
 from splatwise.cli.render import with_progress
-from splatwise.cli.train import run_training
-from splatwise.core.output import MODEL, check_output
+from splatwise.cli.train import print_summary, run_training
+from splatwise.core.output import MODEL
 from splatwise.training.config import TrainConfig
 
 _CAPTURE, _TURNTABLE = "capture", "turntable.webp"
@@ -23,13 +23,15 @@ def demo(output: Output = Path("demo"), steps: int = 2000, overwrite: Switch = F
         overwrite: Replace an earlier demo in the output folder.
     """
     from splatwise.captures.demo import write_demo_capture
-    from splatwise.training.run.folder import RESULTS
+    from splatwise.training.run.place import workplace
 
     config = TrainConfig(steps=steps, eval=True)
-    check_output(output, [*RESULTS, _TURNTABLE, _CAPTURE], overwrite=overwrite)
-    write_demo_capture(output / _CAPTURE, views=_VIEWS, size=_SIZE)
-    run_training(output / _CAPTURE, output, config, overwrite=overwrite)
-    _write_turntable(output)
+    with workplace(output, overwrite=overwrite, extra=[_TURNTABLE, _CAPTURE]) as work:
+        write_demo_capture(work / _CAPTURE, views=_VIEWS, size=_SIZE)
+        metrics = run_training(work / _CAPTURE, work, config)
+        _write_turntable(work)
+    if metrics:
+        print_summary(output, metrics)
     print(f"Open {output / _TURNTABLE} in a browser to see it turn.")
 
 

@@ -4,7 +4,8 @@ from pathlib import Path
 
 from splatwise.cli.flags import CapturePath, Output, Switch
 from splatwise.core.errors import InputError
-from splatwise.core.output import check_output, make_writable
+from splatwise.core.files import check_exists
+from splatwise.core.output import check_output, locked, staged
 from splatwise.core.progress import progress
 
 
@@ -25,21 +26,28 @@ def depth(
         backend: What computes: cpu, cuda or webgpu. By default, whichever `train` would take.
         overwrite: Replace earlier maps in the output folder.
     """
+    check_exists(capture)
+    with locked(output):
+        check_output(output, ["**/*.npy"], overwrite=overwrite)
+        with staged(output) as draft:  # other arrays there may be the user's own, and stay
+            count = _predict(capture, draft, model, backend)
+    print(f"Wrote {count} maps. Train with --depth {output}")
+
+
+def _predict(capture: Path, folder: Path, model: str, backend: str | None) -> int:
     from splatwise.backends import chosen_name, use_backend
     from splatwise.captures import load_capture
     from splatwise.priors.maps import write_map
     from splatwise.priors.network import Network
     from splatwise.training.step.backend_selection import choose_backend
 
-    check_output(output, ["**/*.npy"], overwrite=overwrite)
     views = load_capture(capture).views
     if outside := [view.name for view in views if ".." in Path(view.name).parts]:
-        raise InputError(f"the map of {outside[0]} would lie outside {output}")
+        raise InputError(f"the map of {outside[0]} would lie outside the output folder")
     with use_backend(choose_backend(backend)):
         network = Network(model, chosen_name())
-    make_writable(output)
     with progress("Predicting depth", len(views)) as advance:
         for view in views:
-            write_map(output / f"{view.name.lstrip('/')}.npy", network.map_of(view))
+            write_map(folder / f"{view.name.lstrip('/')}.npy", network.map_of(view))
             advance(view.name)
-    print(f"Wrote {len(views)} maps. Train with --depth {output}")
+    return len(views)

@@ -7,7 +7,8 @@ from typing import TYPE_CHECKING, Annotated
 import tyro
 
 from splatwise.cli.flags import Output, Switch
-from splatwise.core.output import METRICS, MODEL, check_output, make_writable, write_json
+from splatwise.core.files import check_exists
+from splatwise.core.output import METRICS, MODEL, replacing, write_json
 from splatwise.core.progress import progress
 from splatwise.core.ranges import check_range
 
@@ -50,8 +51,17 @@ def fit_image(
     check_range("max_size", max_size, 1)
     check_range("gaussians", gaussians, 1, _MAX_GAUSSIANS)
     check_range("seed", seed, 0, 2**63 - 1)
-    check_output(output, [MODEL, METRICS, _RESULT, _ANIMATION], overwrite=overwrite)
+    check_exists(picture)
+    with replacing(output, [MODEL, METRICS, _RESULT, _ANIMATION], overwrite=overwrite) as draft:
+        metrics = _fit_into(draft, picture, gaussians, steps, max_size, seed)
+    summary = "{width}x{height}, {gaussians:,} Gaussians, PSNR {psnr:.2f} dB in {seconds} s"
+    print(f"Wrote {output / _RESULT}: {summary.format_map(metrics)}")
+    print(f"Open {output / _ANIMATION} in a browser to see it form.")
 
+
+def _fit_into(
+    folder: Path, picture: Path, gaussians: int | None, steps: int, max_size: int, seed: int
+) -> dict[str, float]:
     import numpy as np
     import torch
 
@@ -65,7 +75,6 @@ def fit_image(
     pixels = read_photo(picture, upright=True)[..., :3]  # transparent pixels are black
     width, height = size = bounded((pixels.shape[1], pixels.shape[0]), max_size)
     target = torch.from_numpy(np.ascontiguousarray(resize(pixels, size)))
-    make_writable(output)
 
     gaussians = gaussians or min(-(-width * height // _PIXELS_PER_GAUSSIAN), _MAX_GAUSSIANS)
     fit = ImageFit(target, gaussians, steps, seed)
@@ -77,15 +86,12 @@ def fit_image(
     score = psnr(torch.from_numpy(np.array(result)) / 255, target / 255).item()
     metrics = {"gaussians": gaussians, "steps": steps, "seconds": seconds}
     metrics |= {"width": width, "height": height, "psnr": min(score, _PERFECT_PSNR)}
-    write_ply(output / MODEL, fit.model.splats())
-    write_png(output / _RESULT, result)
+    write_ply(folder / MODEL, fit.model.splats())
+    write_png(folder / _RESULT, result)
     durations = [_FRAME_MILLISECONDS] * (len(frames) - 1) + [_LAST_FRAME_MILLISECONDS]
-    write_webp(output / _ANIMATION, frames, durations)
-    write_json(output / METRICS, metrics)
-
-    summary = "{width}x{height}, {gaussians:,} Gaussians, PSNR {psnr:.2f} dB in {seconds} s"
-    print(f"Wrote {output / _RESULT}: {summary.format_map(metrics)}")
-    print(f"Open {output / _ANIMATION} in a browser to see it form.")
+    write_webp(folder / _ANIMATION, frames, durations)
+    write_json(folder / METRICS, metrics)
+    return metrics
 
 
 def _fit_and_record(fit: "ImageFit", steps: int, size: tuple[int, int]) -> list["Image"]:

@@ -7,7 +7,8 @@ import tyro
 
 from splatwise.cli.flags import Output, Switch
 from splatwise.core.errors import InputError
-from splatwise.core.output import check_output
+from splatwise.core.files import check_exists
+from splatwise.core.output import locked
 from splatwise.core.progress import progress, say
 
 if TYPE_CHECKING:
@@ -26,22 +27,24 @@ def poses(
     """Find where photos, or a video's frames, were taken from. `train` does this when it must.
 
     Args:
-        source: A folder of photos, or a video.
+        source: A video, a folder of photos or videos, or a zip of one.
         output: Becomes a COLMAP capture, with `images` and `sparse`.
         lens: The kind of lens to solve for. By default, perspective.
-        frames: How many of a video's frames to keep. By default two a second, from 60 to 300.
+        frames: How many frames of video to keep, in all. By default two a second, from 60 to 300.
         max_size: Keep photos this many pixels long, if that is more than the usual 1600.
         overwrite: Replace poses in the output folder that came from other input.
     """
-    from splatwise.sfm.folder import SfmOptions
+    check_exists(source)
+    with locked(output):
+        from splatwise.sfm.folder import SfmOptions
 
-    options = SfmOptions(lens=lens, frames=frames, max_size=max_size)
-    solve_poses(source, output, options, overwrite=overwrite)
+        options = SfmOptions(lens=lens, frames=frames, max_size=max_size)
+        solve_poses(source, output, options, overwrite=overwrite)
     print(f"{output} is a capture: `splatwise train` takes it as it is.")
 
 
 def solve_poses(source: Path, folder: Path, options: "SfmOptions", *, overwrite: bool) -> None:
-    """Make `folder` a capture of the bare photos or the video at `source`, and say how it went."""
+    """Make the locked `folder` a capture of the photos or video at `source`; say how it went."""
     from splatwise.captures.kinds import identify
     from splatwise.sfm.folder import reconstruct_into
 
@@ -51,7 +54,6 @@ def solve_poses(source: Path, folder: Path, options: "SfmOptions", *, overwrite:
             f"{source} has its poses already, in a {kind.value}; "
             "to solve them anew, name the folder that holds only its photos"
         )
-    check_output(folder, (), overwrite=overwrite)
     result = reconstruct_into(folder, kind, inner, options, progress, overwrite=overwrite)
-    start = f"Using the poses saved in {folder}:" if result.reused else "Posed"
+    start = "Using the poses saved in the output folder:" if result.reused else "Posed"
     say(f"{start} {result.registered} of {result.photos} photos.")

@@ -1,7 +1,7 @@
 """`splatwise render`."""
 
-from collections.abc import Generator
-from contextlib import closing
+from collections.abc import Generator, Iterator
+from contextlib import closing, contextmanager
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated
 
@@ -10,7 +10,8 @@ import tyro
 from splatwise.cli.flags import Axis, Color, ModelPath, Switch
 from splatwise.core import extras
 from splatwise.core.errors import InputError
-from splatwise.core.output import check_output, make_writable
+from splatwise.core.files import check_exists
+from splatwise.core.output import locked_file, replacing
 from splatwise.core.progress import progress
 
 if TYPE_CHECKING:
@@ -55,30 +56,37 @@ def render(
     if capture and up:
         raise InputError("up has no effect on a path, which is held as the capture's cameras were")
 
-    from splatwise.captures import load_capture
-    from splatwise.editing.frame_files import FRAME_FILES, write_frames, write_mp4
-    from splatwise.editing.opening import open_model
-    from splatwise.editing.video import VideoSettings, render_video
-
     is_mp4 = output.suffix.lower() == ".mp4"
-    settings = VideoSettings(frames, width, height, fps, background, even_sides=is_mp4)
     if is_mp4:
-        _check_mp4(output, settings, overwrite)
+        extras.require("video", "writing an MP4")
     elif output.suffix.lower() in _OTHER_MEDIA:
         raise InputError(f"cannot write {output}: the output is an .mp4 file or a folder")
     elif fps is not None:
         raise InputError("fps has no effect unless the output is an .mp4 file")
-    else:
-        check_output(output, [FRAME_FILES], overwrite=overwrite)
+    check_exists(model, capture)
 
-    splats = open_model(model, up=up, antialiased=antialiased)
-    video = render_video(splats, settings, load_capture(capture) if capture else None)
-    make_writable(output.parent if is_mp4 else output)
-    with closing(with_progress(video)) as rendered:
-        if is_mp4:
-            write_mp4(output, rendered, video.size, video.fps)
-        else:
-            write_frames(output, rendered)
+    from splatwise.captures import load_capture
+    from splatwise.captures.landmarks import check_poses
+    from splatwise.editing.frame_files import FRAME_FILES, write_frames, write_mp4
+    from splatwise.editing.opening import open_model
+    from splatwise.editing.video import VideoSettings, render_video
+
+    settings = VideoSettings(frames, width, height, fps, background, even_sides=is_mp4)
+    with (
+        _replacing_mp4(output, settings, overwrite)
+        if is_mp4
+        else replacing(output, [FRAME_FILES], overwrite=overwrite)
+    ) as target:
+        splats, photos = open_model(model, up=up, antialiased=antialiased), None
+        if capture:
+            photos = load_capture(capture)
+            check_poses(splats, photos, model, capture)
+        video = render_video(splats, settings, photos)
+        with closing(with_progress(video)) as rendered:
+            if is_mp4:
+                write_mp4(target, rendered, video.size, video.fps)
+            else:
+                write_frames(target, rendered)
     print(f"Wrote {len(video):,} frames to {output}")
 
 
@@ -89,11 +97,13 @@ def with_progress(video: "Video") -> Generator["Pixels", None, None]:
             advance("")
 
 
-def _check_mp4(path: Path, settings: "VideoSettings", overwrite: bool) -> None:
-    extras.require("video", "writing an MP4")
+@contextmanager
+def _replacing_mp4(path: Path, settings: "VideoSettings", overwrite: bool) -> Iterator[Path]:
     if odd := [side for side in (settings.width, settings.height) if side and side % 2]:
         raise InputError(f"the width and height of an MP4 must be even, not {odd[0]}")
     if path.is_dir():
         raise InputError(f"{path} is a folder, but an MP4 is a file")
-    if path.exists() and not overwrite:
-        raise InputError(f"{path} exists: choose another name, or pass --overwrite")
+    with locked_file(path):
+        if path.exists() and not overwrite:
+            raise InputError(f"{path} exists: choose another name, or pass --overwrite")
+        yield path

@@ -1,11 +1,11 @@
 """`splatwise train`."""
 
 import argparse
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager, nullcontext, suppress
 from functools import partial
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated
+from typing import TYPE_CHECKING, Annotated, Any
 
 import tyro
 
@@ -13,6 +13,7 @@ from splatwise.cli.flags import LOOPBACK, CapturePath, Output, Switch
 from splatwise.cli.poses import solve_poses
 from splatwise.core import extras
 from splatwise.core.errors import InputError
+from splatwise.core.files import check_exists
 from splatwise.core.output import MODEL
 from splatwise.core.progress import progress, say
 from splatwise.training.config import TrainConfig
@@ -42,11 +43,12 @@ def command_for(arguments: Sequence[str]) -> Callable[..., None]:
         """Fit Gaussians to photos or a video.
 
         Args:
-            capture: A video, a folder of photos, a COLMAP folder or a transforms.json.
+            capture: A video, a folder of photos or videos, a COLMAP folder, a transforms.json, or a
+                zip of any.
             output: Where to write splats.ply, the checkpoint, the log and any scores.
             config: Settings by the names of these flags, such as a run's config.toml. Flags win.
             resume: Go on from the checkpoint in the output folder, with its settings.
-            overwrite: Replace an earlier run in the output folder.
+            overwrite: Replace an earlier run in the output folder, once this one has ended.
             view: Show the training live in a browser, where it can also be paused.
             host: With --view: the address to serve on, in place of 127.0.0.1.
             port: With --view: by default, the first that is free from 8080 on.
@@ -56,42 +58,56 @@ def command_for(arguments: Sequence[str]) -> Callable[..., None]:
         if not view and (host, port) != (None, None):
             raise InputError(f"{'port' if host is None else 'host'} has no effect without view")
 
-        viewer = None
         if view:
             extras.require("viewer", "--view")
+        check_exists(capture)
+        for name, path in vars(settings).items():
+            if isinstance(path, Path) and not path.exists():
+                raise InputError(f"{name} is {path}, which does not exist")
+
+        from splatwise.core.ranks import process_group
+        from splatwise.training.run.folder import check_run
+        from splatwise.training.run.place import discard_poses, workplace
+
+        viewer = None
+        if view:
             from splatwise.viewer.live import watch_at
             from splatwise.viewer.server import Address
 
             address = Address(LOOPBACK if host is None else host, port)
             viewer = watch_at(address, capture.absolute().name)
-        run_training(capture, output, settings, overwrite=overwrite, resume=resume, viewer=viewer)
+        with process_group(), workplace(output, overwrite=overwrite, resume=resume) as work:
+            check_run(work, settings, resume=resume)
+            posed = _posed_capture(capture, output, work, settings, overwrite)
+            metrics = run_training(posed, work, settings, resume=resume, viewer=viewer)
+            if work != output and metrics and not posed.resolve().is_relative_to(work.resolve()):
+                discard_poses(work)  # those of a run that was given up
+        if metrics:
+            print_summary(output, metrics)
 
     return train
 
 
 def run_training(
-    source: Path,
+    capture: Path,
     folder: Path,
     config: TrainConfig,
     *,
-    overwrite: bool,
     resume: bool = False,
     viewer: "Watch | None" = None,
-) -> None:
-    """Solve the poses if there are none, train, and print a summary. Every rank calls this."""
-    from splatwise.core.ranks import process_group
-    from splatwise.training.run.folder import check_run, train_to_folder
+) -> dict[str, Any] | None:
+    """Train with progress shown. Every rank calls this, and the first gets the metrics."""
+    from splatwise.training.run.folder import train_to_folder
 
-    with process_group():
-        check_run(folder, config, overwrite=overwrite, resume=resume)
-        capture = _posed_capture(source, folder, config, overwrite)
-        watch = partial(_showing_progress, viewer)
-        metrics = train_to_folder(capture, folder, config, resume=resume, watch=watch)
-    if metrics:
-        summary = "{gaussians:,} Gaussians, trained in {seconds} s".format_map(metrics)
-        print(f"Wrote {folder / MODEL}: {summary}")
-        if config.eval:
-            print("Held-out photos: PSNR {psnr:.2f} dB, SSIM {ssim:.3f}".format_map(metrics))
+    watch = partial(_showing_progress, viewer)
+    return train_to_folder(capture, folder, config, resume=resume, watch=watch)
+
+
+def print_summary(folder: Path, metrics: Mapping[str, Any]) -> None:
+    summary = "{gaussians:,} Gaussians, trained in {seconds} s".format_map(metrics)
+    print(f"Wrote {folder / MODEL}: {summary}")
+    if "psnr" in metrics:
+        print("Held-out photos: PSNR {psnr:.2f} dB, SSIM {ssim:.3f}".format_map(metrics))
 
 
 def _defaults(arguments: Sequence[str]) -> TrainConfig:
@@ -102,33 +118,46 @@ def _defaults(arguments: Sequence[str]) -> TrainConfig:
     peek.add_argument("--resume", action="store_true")
     defaults = TrainConfig()
     with suppress(argparse.ArgumentError):  # the real parser explains these better
-        flags, _ = peek.parse_known_args(arguments)
+        flags, (_, *rest) = peek.parse_known_args(arguments)
+        check_exists(flags.config)
         if flags.resume and flags.output:
-            from splatwise.training.checkpoint import CHECKPOINT, read_header
+            check_exists(*(Path(word) for word in rest[:1] if not word.startswith("-")))
+            if not flags.output.exists():
+                raise InputError(
+                    f"there is no checkpoint to resume from: {flags.output} is missing"
+                )
 
-            defaults = read_header(flags.output / CHECKPOINT).config
+            from splatwise.training.checkpoint import read_header
+            from splatwise.training.run.place import latest_checkpoint
+
+            defaults = read_header(latest_checkpoint(flags.output)).config
         if flags.config:
             defaults = read_toml(flags.config, defaults)
     return defaults
 
 
-def _posed_capture(source: Path, folder: Path, config: TrainConfig, overwrite: bool) -> Path:
-    """`source` if it has poses; else `folder`, once the first rank has solved them there."""
+def _posed_capture(
+    source: Path, folder: Path, work: Path, config: TrainConfig, overwrite: bool
+) -> Path:
+    """`source` if it has poses; else `work`, once the first rank has solved them there."""
     from splatwise.captures.kinds import identify
     from splatwise.core.ranks import Ranks
-    from splatwise.sfm.folder import RECORD, SfmOptions
+    from splatwise.sfm.folder import RECORD, SfmOptions, check_folder
+    from splatwise.training.run.place import lend_poses
 
-    kind, _ = identify(source)
+    kind, inner = identify(source)
     if not kind.posed:
         options = SfmOptions(lens=config.lens, frames=config.frames, max_size=config.max_size)
         ranks = Ranks.current()
         with ranks.together():
             if ranks.is_first:
-                solve_poses(source, folder, options, overwrite=overwrite)
-        return folder
+                check_folder(folder, inner)
+                lend_poses(folder, work)
+                solve_poses(source, work, options, overwrite=overwrite)
+        return work
     for name in ("lens", "frames"):
         # A run's settings may well be used again on the capture that it solved.
-        if getattr(config, name) and not (source / RECORD).exists():
+        if getattr(config, name) and not (inner / RECORD).exists():
             raise InputError(f"{name} has no effect, as {source} has its poses already")
     return source
 

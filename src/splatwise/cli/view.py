@@ -4,6 +4,7 @@ from contextlib import suppress
 
 from splatwise.cli.flags import LOOPBACK, Axis, ModelPath, Switch
 from splatwise.core import extras
+from splatwise.core.files import check_exists
 
 
 def view(
@@ -24,6 +25,8 @@ def view(
         port: By default, the first that is free from 8080 on.
     """
     extras.require("viewer", "the viewer")
+    check_exists(model)
+
     from splatwise.editing.opening import open_model
     from splatwise.viewer.page import show_model
     from splatwise.viewer.server import Address

@@ -4,7 +4,7 @@ import math
 import warnings
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
-from typing import Any, Self
+from typing import Any, NamedTuple, Self
 
 import numpy as np
 import torch
@@ -35,6 +35,22 @@ class Viewpoint:
     fov: float  # radians, across the image's shorter side
 
 
+class Landmark(NamedTuple):
+    """A camera's place and a point on its line of sight, relative to the model's origin."""
+
+    key: int  # stands for its photo's name
+    start: Vector
+    end: Vector
+
+
+@dataclass(frozen=True)
+class Landmarks:
+    """Enough of the poses that a model was trained on to know them again."""
+
+    marks: tuple[Landmark, ...]
+    moved: bool = False  # whether the model has been moved since, and these with it
+
+
 @dataclass(frozen=True)
 class Staging:
     """How a model is best shown, as far as that is known."""
@@ -42,6 +58,7 @@ class Staging:
     up: Vector | None = None  # a unit vector
     view: Viewpoint | None = None  # to open on
     antialiased: bool = False  # whether it was trained so, and so should be drawn so
+    poses: Landmarks | None = None  # by which `eval` and `render` know its capture
 
 
 @dataclass(frozen=True)
@@ -127,7 +144,7 @@ class Splats:
         linear, translation = affine_parts(matrix)
         change = LinearMap(linear)
         quats, log_scales = change.shapes(self.quats, as_ellipsoids(self).log_scales)
-        staging = _restaged(self.staging, lambda point: linear @ point)
+        staging = _restaged(self.staging, lambda point: linear @ point, moves=True)
         splats = replace(
             self,
             means=change.points(self.means),
@@ -198,7 +215,8 @@ def as_discs(splats: Splats) -> Splats:
 def moved(splats: Splats, offset: ArrayLike) -> Splats:
     """Shifted by `offset` [3]. It goes into the origin if float32 cannot hold the new place."""
     origin = np.add(splats.origin, offset)
-    splats = replace(splats, origin=vector(origin))
+    staging = _restaged(splats.staging, lambda point: point, moves=True)
+    splats = replace(splats, origin=vector(origin), staging=staging)
     if not origin.any() or not len(splats):
         return splats
     means, radii = _sample(splats)
@@ -219,11 +237,16 @@ def rebased(splats: Splats, origin: ArrayLike) -> Splats:
     )
 
 
-def _restaged(staging: Staging, carry: Callable[[Array], Array]) -> Staging:
-    if not (view := staging.view):
-        return staging
-    eye, target = (vector(carry(np.array(point)) + 0.0) for point in (view.eye, view.target))
-    return replace(staging, view=replace(view, eye=eye, target=target))
+def _restaged(staging: Staging, carry: Callable[[Array], Array], *, moves: bool = False) -> Staging:
+    def carried(point: Vector) -> Vector:
+        return vector(carry(np.array(point)) + 0.0)
+
+    if view := staging.view:
+        view = replace(view, eye=carried(view.eye), target=carried(view.target))
+    if poses := staging.poses:
+        marks = (Landmark(key, carried(start), carried(end)) for key, start, end in poses.marks)
+        poses = Landmarks(tuple(marks), poses.moved or moves)
+    return replace(staging, view=view, poses=poses)
 
 
 def _sample(splats: Splats) -> tuple[Tensor, Tensor]:

@@ -19,21 +19,17 @@ _BT709 = 1  # in FFmpeg's lists of matrices, primaries and transfer curves alike
 
 
 def write_frames(folder: Path, frames: Iterable[Pixels]) -> None:
-    stale = set(folder.glob(FRAME_FILES))
     # One thread takes as long to compress a frame as two or three take to draw it.
     threads = torch.get_num_threads()
     writing: deque[Future[None]] = deque()
     with ThreadPoolExecutor(threads) as pool:
         for index, pixels in enumerate(frames):
             path = folder / f"frame_{index:04d}.png"
-            stale.discard(path)
             writing.append(pool.submit(write_png, path, Image.fromarray(pixels)))
             if len(writing) > threads:
                 writing.popleft().result()
     for last in writing:
         last.result()
-    for path in stale:  # the tail of a longer film would spoil a video made from the folder
-        path.unlink()
 
 
 def write_mp4(path: Path, frames: Iterable[Pixels], size: tuple[int, int], fps: int) -> None:

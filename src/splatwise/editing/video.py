@@ -5,6 +5,7 @@ from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 
 from splatwise.captures import Camera, Capture
+from splatwise.core.names import natural_key
 from splatwise.core.ranges import check_range
 from splatwise.core.splats import Splats, Vector, rebased
 from splatwise.editing.camera_path import CameraPath, upright_camera
@@ -71,7 +72,8 @@ def render_video(splats: Splats, settings: VideoSettings, capture: Capture | Non
         scale, size, seconds = path.distance, settings.size(_ORBIT_SIZE), float(_ORBIT_SECONDS)
     else:
         splats, scale = rebased(splats, capture.origin), capture.scale
-        keyframes = [*map(upright_camera, capture.views)]
+        views = sorted(capture.views, key=lambda view: natural_key(view.name))
+        keyframes = [*map(upright_camera, views)]
         path = CameraPath(keyframes, scale)
         size = settings.size((keyframes[0].width, keyframes[0].height))
         seconds = min(max(path.length / _PATH_SPEED, _PATH_SECONDS[0]), _PATH_SECONDS[1])

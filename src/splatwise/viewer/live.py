@@ -17,7 +17,9 @@ import viser
 
 from splatwise.backends import chosen_name, use_backend
 from splatwise.core.errors import InputError
+from splatwise.core.names import natural_key
 from splatwise.core.progress import say
+from splatwise.core.signals import TERMINATING
 from splatwise.editing.framing import orbit_around
 from splatwise.rendering.frames import BLACK, FrameRenderer
 from splatwise.training.run.folder import Watch
@@ -123,7 +125,7 @@ class _Live:
         )
         shown = server.gui.add_checkbox("Cameras", True)
         shown.on_update(lambda _: setattr(outlines, "visible", shown.value))
-        photo = server.gui.add_dropdown("Go to photo", ["", *cameras])
+        photo = server.gui.add_dropdown("Go to photo", ["", *sorted(cameras, key=natural_key)])
 
         @photo.on_update
         def _(event: viser.GuiEvent[viser.GuiDropdownHandle[str]]) -> None:
@@ -162,14 +164,14 @@ class _Progress:
 
 @contextmanager
 def _noticing_signals() -> Iterator[Callable[[], bool]]:
-    """Yield a test of whether Ctrl-C or SIGTERM has come, whoever is handling them."""
+    """Yield a test of whether Ctrl-C, SIGTERM or SIGHUP has come, whoever is handling them."""
     reader, writer = socket.socketpair()
     reader.setblocking(False)
     writer.setblocking(False)
 
     def signalled() -> bool:
         with suppress(BlockingIOError):
-            return not {signal.SIGINT, signal.SIGTERM}.isdisjoint(reader.recv(4096))
+            return not {signal.SIGINT, *TERMINATING}.isdisjoint(reader.recv(4096))
         return False
 
     with reader, writer:

@@ -1,7 +1,8 @@
 """A whole run, from a posed capture on disk to a folder of results."""
 
-from collections.abc import Callable, Mapping
-from contextlib import AbstractContextManager, closing
+import tempfile
+from collections.abc import Callable, Iterator, Mapping
+from contextlib import AbstractContextManager, closing, contextmanager, suppress
 from dataclasses import asdict
 from pathlib import Path
 from typing import Any
@@ -11,19 +12,18 @@ import torch
 
 from splatwise.backends import chosen_name, use_backend
 from splatwise.captures import Camera, load_capture
-from splatwise.core.errors import InputError
 from splatwise.core.files import sweep
 from splatwise.core.output import (
     METRICS,
     MODEL,
     PICTURE_FILES,
     PICTURES,
-    check_output,
-    make_writable,
+    staged,
     write_json,
     write_text,
 )
 from splatwise.core.ranks import Ranks
+from splatwise.core.signals import HeldSignals
 from splatwise.core.splats import Splats
 from splatwise.formats.ply import write_ply
 from splatwise.training.checkpoint import CHECKPOINT, read_header
@@ -43,28 +43,20 @@ RESULTS = (MODEL, CHECKPOINT, SETTINGS, LOG, *_ABOUT_THE_MODEL)
 Watch = Callable[[Trainer], AbstractContextManager[Callable[[StepReport], None]]]
 
 
-def check_run(folder: Path, config: TrainConfig, *, overwrite: bool, resume: bool) -> None:
-    """Refuse what can be refused before minutes are spent on poses. Every rank calls this."""
+def check_run(folder: Path, config: TrainConfig, *, resume: bool) -> None:
+    """Refuse what can be refused before minutes are spent on poses."""
     checkpoint = folder / CHECKPOINT
     if resume:
         check_settings(config, read_header(checkpoint).config, checkpoint)
     check_together(config)
-    for name, path in vars(config).items():
-        if isinstance(path, Path) and not path.exists():
-            raise InputError(f"{name} is {path}, which does not exist")
     with use_backend(chosen_name() if config.backend is None else config.backend):
         pass
-    ranks = Ranks.current()
-    with ranks.together():
-        if ranks.is_first:
-            remedy = "--resume or --overwrite" if checkpoint.exists() else "--overwrite"
-            check_output(folder, RESULTS, overwrite=overwrite or resume, remedy=remedy)
 
 
 def train_to_folder(
     capture: Path, folder: Path, config: TrainConfig, *, resume: bool = False, watch: Watch
 ) -> dict[str, Any] | None:
-    """Train, replace any results in `folder` (see `check_run`), and return the run's metrics.
+    """Train, replace any results in `folder` (see `workplace`), and return the run's metrics.
 
     Under torchrun only the first rank writes and enters `watch`; the others return None.
     """
@@ -72,20 +64,21 @@ def train_to_folder(
     photos = load_capture(capture, max_size=config.max_size)
     trainer = Trainer(photos, config, resume=checkpoint if resume else None)
     ranks = Ranks.current()
-    with ranks.together():
-        if ranks.is_first:
-            sweep(folder)  # first, as a killed run's draft may be what fills the disk
-            make_writable(folder)
+    if ranks.is_first:
+        sweep(folder)  # first, as a killed run's draft may be what fills the disk
     if not resume:
         trainer.save(checkpoint)  # tiny, and from now on the folder can be resumed
 
     try:
         if not ranks.is_first:
             trainer.train(checkpoint=checkpoint)
-            return None
+            with _keeping_the_end(trainer, checkpoint):
+                return None
         write_text(folder / SETTINGS, to_toml(config, asdict(trainer.plan)))
         with closing(Log(folder / LOG, trainer.steps_done)) as log:
-            return _write_results(trainer, _train(trainer, log, checkpoint, watch), log, folder)
+            splats = _train(trainer, log, checkpoint, watch)
+            with _keeping_the_end(trainer, checkpoint, splats):
+                return _write_results(trainer, splats, log, folder)
     except (KeyboardInterrupt, OSError) as error:
         error.add_note(f"(--resume goes on from {checkpoint})")
         raise
@@ -106,22 +99,49 @@ def _train(trainer: Trainer, log: Log, checkpoint: Path, watch: Watch) -> Splats
         return trainer.train(after_step, checkpoint=checkpoint)
 
 
+@contextmanager
+def _keeping_the_end(
+    trainer: Trainer, checkpoint: Path, splats: Splats | None = None
+) -> Iterator[None]:
+    """Save the final state if the block fails or a signal comes, so that no step is taken twice."""
+    ranks = Ranks.current()
+    with HeldSignals() as signals:
+        try:
+            yield
+        except Exception as error:
+            ranks.largest(1)
+            try:
+                trainer.save(checkpoint)
+            except OSError:
+                if splats is not None:
+                    _rescue(splats, error)
+            raise
+        if ranks.largest(0) or signals.came():
+            trainer.save(checkpoint)
+
+
+def _rescue(splats: Splats, error: Exception) -> None:
+    """The output's disk is full or gone, but the one for temporary files may not be."""
+    with suppress(OSError):
+        path = Path(tempfile.mkdtemp(prefix="splatwise-"), MODEL)
+        write_ply(path, splats)
+        error.add_note(f"(the finished model is kept in {path})")
+
+
 def _write_results(trainer: Trainer, splats: Splats, log: Log, folder: Path) -> dict[str, Any]:
     config, steps = trainer.config, trainer.plan.steps
     metrics = {"gaussians": len(splats), "steps": steps, "seconds": round(trainer.seconds, 1)}
     write_ply(folder / MODEL, splats)
-    # An earlier run's scores go only now that its model has gone.
-    for stale in [path for pattern in _ABOUT_THE_MODEL for path in folder.glob(pattern)]:
-        stale.unlink()
-    if config.refine_poses:
-        write_json(folder / POSES, _poses(trainer.cameras(), splats.origin))
-    if config.exposure:
-        write_json(folder / EXPOSURES, trainer.gains())
-    if config.eval:
-        metrics |= trainer.score(splats, folder / PICTURES)
-        log.add_scores(steps, metrics)
-        write_json(folder / METRICS, metrics)
-    write_plot(folder / PLOT, log.series("loss"), log.series("psnr"), steps)
+    with staged(folder, _ABOUT_THE_MODEL) as draft:
+        if config.refine_poses:
+            write_json(draft / POSES, _poses(trainer.cameras(), splats.origin))
+        if config.exposure:
+            write_json(draft / EXPOSURES, trainer.gains())
+        if config.eval:
+            metrics |= trainer.score(splats, draft / PICTURES)
+            log.add_scores(steps, metrics)
+            write_json(draft / METRICS, metrics)
+        write_plot(draft / PLOT, log.series("loss"), log.series("psnr"), steps)
     return metrics
 
 
