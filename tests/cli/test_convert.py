@@ -1,13 +1,18 @@
 """`splatwise convert`."""
 
+import errno
+import signal
+from contextlib import nullcontext
 from dataclasses import replace
+from unittest.mock import Mock
 
 import pytest
 from torch.testing import assert_close
 
 from splatwise import load, save
+from splatwise.core.output import locked_file
 from tests.cli.running import contents, splatwise
-from tests.formats.models import STAGING, labelled, scene
+from tests.formats.models import STAGING, discs, labelled, scene
 
 
 @pytest.fixture
@@ -55,6 +60,37 @@ def test_convert_in_place_needs_the_flag(tmp_path, model, capsys):
     assert contents(tmp_path) == before
     assert splatwise("convert", model, model, *edits.split(), "--overwrite") == 0
     assert_close(load(model).means[:, 0], 2 * scene().means[:, 1] - 1)
+
+
+@pytest.mark.parametrize("name", ["a.ply", "a.spz", "web/meta.json"])
+@pytest.mark.parametrize("fault", ["bad input", "nothing left", "full disk", "hang-up", "busy"])
+def test_a_failed_convert_leaves_the_earlier_file_whole(tmp_path, model, monkeypatch, name, fault):
+    save(target := tmp_path / name, scene(9))
+    flags = ["--min-opacity", 1] * (fault == "nothing left")
+    if fault == "bad input":
+        model.write_bytes(model.read_bytes()[:-9])
+    elif fault == "full disk":
+        monkeypatch.setattr("os.fsync", Mock(side_effect=OSError(errno.ENOSPC, "No space left")))
+    elif fault == "hang-up":
+        monkeypatch.setattr("os.fsync", lambda _: signal.raise_signal(signal.SIGHUP))
+    before = contents(tmp_path)
+    usual = signal.signal(signal.SIGHUP, lambda *_: None)  # or a failure would end pytest
+    try:
+        with locked_file(target) if fault == "busy" else nullcontext():
+            assert splatwise("convert", model, target, "--overwrite", *flags) != 0
+    finally:
+        signal.signal(signal.SIGHUP, usual)
+    assert contents(tmp_path) == before
+
+
+def test_convert_tells_what_other_tools_will_need(tmp_path, capsys):
+    save(flat := tmp_path / "discs.npz", discs(scene()))
+    for target, hint in (("a.ply", "--format ply_3dgs"), ("a.spz", "--rotate 180 0 0")):
+        assert splatwise("convert", flat, tmp_path / target) == 0
+        assert hint in capsys.readouterr().out
+    assert splatwise("convert", flat, tmp_path / "b.ply", "--format", "ply_3dgs") == 0
+    assert "--" not in capsys.readouterr().out
+    assert b" scale_2\n" in (tmp_path / "b.ply").read_bytes()
 
 
 def test_what_a_format_loses_is_a_warning(tmp_path, model, capsys):

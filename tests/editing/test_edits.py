@@ -45,6 +45,19 @@ def test_strays_go_and_a_sparse_background_stays():
     assert not strays(scene(3)).any()
 
 
+def test_strays_are_those_of_the_definition_in_any_order(monkeypatch):
+    monkeypatch.setattr("splatwise.editing.edits._PLACES_AT_ONCE", 100)
+    splats = scene(700)
+    splats.means[:20] *= 30
+    splats.means[20, 0], splats.means[21] = 1e12, 0  # most places then share a cell of the curve
+    gaps, neighbours = (splats.means[:, None].double() - splats.means).norm(dim=2).sort(dim=1)
+    want = gaps[:, 8] > 4 * gaps[neighbours[:, 1:9], 8].quantile(0.5, dim=1)
+    assert 10 < want.sum() < 30
+    rows = torch.randperm(9 * 700, generator=torch.Generator().manual_seed(0)) % 700
+    assert torch.equal(strays(splats[rows]), want[rows])
+    assert not len(strays(scene(0)))
+
+
 def test_turns_come_before_the_scale_and_the_move():
     got, _ = edit(scene(), Edits(rotate=(90, 90, 0), scale=2, move=(1, 0, 0)))
     x, y, z = scene().means.T

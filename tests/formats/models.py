@@ -44,6 +44,7 @@ _SOG = (5e-5, 0.03, 0.01, _BYTE, 0.02, 0.005)
 _FLOATS = (0, 1e-6, 1e-6, 1e-6, 0, 0)
 KINDS = {
     "ply": Kind("model.ply", degree=4),
+    "ply_3dgs": Kind("solid.ply", "ply_3dgs"),
     "npz": Kind("model.npz", degree=4),
     "glb": Kind("model.glb", None, *_FLOATS),
     "gltf": Kind("model.gltf", None, *_FLOATS),

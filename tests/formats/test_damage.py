@@ -1,15 +1,19 @@
 """Whatever is done to a splat file, it loads or is refused by name."""
 
+import errno
 import gzip
 import io
 import json
+import os
 import struct
 from functools import partial
 from random import Random
+from unittest.mock import Mock
 from zipfile import ZipFile
 
 import numpy as np
 import pytest
+import torch
 
 from splatwise import load
 from splatwise.cli.info import info
@@ -36,6 +40,43 @@ def test_mangled_bytes(tmp_path, name):
     path = sample(tmp_path, name)
     files = sorted(file for file in tmp_path.rglob("*") if file.is_file())
     assert share_refused(path, mangled, files) > 0.1
+
+
+def failing_with(monkeypatch, error):
+    def fail(*_, **__):
+        raise error
+
+    for reader in ("ply", "compressed_ply", "npz", "gltf", "splat", "spz", "sog_reader"):
+        monkeypatch.setattr(f"splatwise.formats.{reader}.from_arrays", fail)
+    monkeypatch.setattr("splatwise.compression.codecs._restore", fail)
+
+
+@pytest.mark.parametrize("name", KINDS)
+def test_a_readers_own_bug_is_not_blamed_on_the_file(tmp_path, monkeypatch, name):
+    path = sample(tmp_path, name)
+    for kind in (ValueError, TypeError, KeyError, IndexError, AttributeError, RuntimeError):
+        failing_with(monkeypatch, bug := kind("a bug"))
+        with pytest.raises(kind) as caught:
+            load(path)
+        assert caught.value is bug
+
+
+@pytest.mark.parametrize("name", KINDS)
+def test_a_lack_of_memory_is_called_that(tmp_path, monkeypatch, name):
+    path = sample(tmp_path, name)
+    with pytest.raises(RuntimeError) as torchs:
+        torch.empty(2**60, dtype=torch.uint8)
+    for error in (MemoryError(), OSError(errno.ENOMEM, os.strerror(errno.ENOMEM)), torchs.value):
+        failing_with(monkeypatch, error)
+        with pytest.raises(MemoryError, match=f"{path.name}.*not enough memory"):
+            load(path)
+
+
+def test_nor_is_a_decoders_lack_of_memory_damage(tmp_path, monkeypatch):
+    path = sample(tmp_path, "sog")
+    monkeypatch.setattr("PIL.Image.open", Mock(side_effect=OSError("out of memory when reading")))
+    with pytest.raises(MemoryError, match=r"model\.sog"):
+        load(path)
 
 
 def in_gzip(data, dice):

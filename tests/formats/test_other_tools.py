@@ -1,8 +1,10 @@
 """Other tools' files, and PlayCanvas's splat-transform as a second reader and writer."""
 
+import re
 import subprocess
 from dataclasses import replace
 
+import numpy as np
 import pytest
 from scipy.spatial import KDTree
 from torch.testing import assert_close
@@ -12,12 +14,14 @@ from tests.formats.models import (
     KINDS,
     STAGING,
     SURVEY,
+    Kind,
     assert_near,
     axes_of,
     discs,
     labelled,
     scene,
 )
+from tests.formats.test_ply import encode, properties
 from tests.support import program, shared
 
 FILES = {
@@ -44,8 +48,15 @@ FILES = {
 
 
 def splat_transform(*arguments):
-    command = [program("splat-transform"), "-q", "-g", "cpu", "--max-workers", "0"]
-    subprocess.run([*command, *map(str, arguments)], check=True, capture_output=True, timeout=300)
+    command = [program("splat-transform"), "-g", "cpu", "--max-workers", "0", *map(str, arguments)]
+    done = subprocess.run(command, capture_output=True, text=True, timeout=300, check=False)
+    assert done.returncode == 0, done.stderr
+    assert not re.search(r"warn|^\s*!", done.stderr, re.IGNORECASE | re.MULTILINE)
+
+
+def as_it_takes(splats, name):
+    """It takes SPZ's axes for PLY's, which is half a turn from the specification."""
+    return splats.transformed(np.diag([1.0, -1, -1])) if "spz" in name else splats
 
 
 @pytest.mark.filterwarnings("ignore:.*from linear to sRGB")
@@ -64,15 +75,15 @@ def test_one_statue_in_two_formats_agrees():
 
 
 @pytest.mark.slow
-@pytest.mark.parametrize("name", ["ply", "compressed", "splat", "spz", "spz3", "sog", "sog folder"])
+@pytest.mark.parametrize("name", [name for name in KINDS if name not in ("npz", "png", "gltf")])
 def test_splat_transform_reads_what_we_write(tmp_path, name):
     kind = KINDS[name]
     splats = scene(degree=min(kind.degree, 3))
-    if name != "splat":  # nor does our metadata get in its way
+    if name not in ("splat", "spz3"):  # nor does our metadata get in its way
         splats = replace(splats, origin=SURVEY, staging=STAGING)
     written = labelled(splats) if name == "ply" else splats
     splat_transform(kind.write(tmp_path, written), tmp_path / "theirs.ply")
-    assert_near(load(tmp_path / "theirs.ply"), splats, kind)
+    assert_near(as_it_takes(load(tmp_path / "theirs.ply"), name), splats, kind)
 
 
 @pytest.mark.slow
@@ -84,8 +95,33 @@ def test_we_read_what_splat_transform_writes(tmp_path, name):
     splat_transform(*["--spz-version", 3] * (name == "spz3"), tmp_path / "ours.ply", path)
     if "spz" in name:
         kind = replace(kind, shN=1 / 16 + 1 / 256)  # it keeps four bits
+    if "sog" in name:
+        kind = replace(kind, opacities=1 / 408)  # version 3 has 204 steps of the square root
     # Its SOG cuts where we round.
-    assert_near(load(path), splats, kind, steps=2 if "sog" in name else 1)
+    assert_near(as_it_takes(load(path), name), splats, kind, steps=2 if "sog" in name else 1)
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("name", ["theirs.ply", "theirs.compressed.ply", "theirs.sog"])
+def test_discs_and_antialiasing_survive_splat_transform(tmp_path, name):
+    save(tmp_path / "discs.compressed.ply", discs(scene(256, 0)))
+    save(tmp_path / "mip.ply", replace(scene(256, 0), staging=STAGING))
+    splat_transform(tmp_path / "discs.compressed.ply", tmp_path / name)
+    assert load(tmp_path / name).flat
+    splat_transform("-w", tmp_path / "mip.ply", tmp_path / name)
+    assert load(tmp_path / name).staging.antialiased
+
+
+@pytest.mark.slow
+def test_we_read_version_3_of_sog_as_splat_transform_does(tmp_path):
+    columns = properties(scene(256, 1))
+    del columns["opacity"]
+    (tmp_path / "a.ply").write_bytes(encode(columns | {"opacity_linear": np.linspace(0, 1.5, 256)}))
+    splat_transform(tmp_path / "a.ply", tmp_path / "a.sog")
+    splat_transform(tmp_path / "a.sog", tmp_path / "b.ply")
+    with pytest.warns(UserWarning, match="opacity above 1"):
+        ours, theirs = load(tmp_path / "a.sog"), load(tmp_path / "b.ply")
+    assert_near(ours, theirs, Kind("", None, *[1e-6] * 6))
 
 
 @pytest.mark.slow
@@ -100,7 +136,7 @@ def test_we_read_what_splat_transform_writes(tmp_path, name):
 )
 def test_we_read_a_sample_as_splat_transform_does(tmp_path, name):
     splat_transform(path := shared(f"data/formats/{name}"), tmp_path / "theirs.ply")
-    ours, theirs = load(path), load(tmp_path / "theirs.ply")
+    ours, theirs = load(path), as_it_takes(load(tmp_path / "theirs.ply"), name)
     assert_close(ours.opacity_logits.sigmoid(), theirs.opacity_logits.sigmoid())
     for field in ("means", "log_scales", "sh0"):
         assert_close(getattr(ours, field), getattr(theirs, field))
@@ -109,8 +145,6 @@ def test_we_read_a_sample_as_splat_transform_does(tmp_path, name):
 
 
 @pytest.mark.slow
-def test_splat_transform_sees_discs_as_thin_ellipsoids(tmp_path):
+def test_splat_transform_sees_our_discs(tmp_path):
     splat_transform(KINDS["sog"].write(tmp_path, discs(scene())), tmp_path / "theirs.ply")
-    theirs = load(tmp_path / "theirs.ply")
-    assert (theirs.log_scales[:, 2] < -11).all()
-    assert_near(discs(theirs), discs(scene()), KINDS["sog"], steps=2)
+    assert_near(load(tmp_path / "theirs.ply"), discs(scene()), KINDS["sog"], steps=2)

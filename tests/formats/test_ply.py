@@ -24,7 +24,7 @@ def properties(splats):
         **{f"f_dc_{c}": splats.sh0[:, 0, c] for c in range(3)},
         **{f"f_rest_{c * rest + k}": splats.shN[:, k, c] for c in range(3) for k in range(rest)},
         "opacity": splats.opacity_logits,
-        **{f"scale_{k}": splats.log_scales[:, k] for k in range(3)},
+        **{f"scale_{k}": column for k, column in enumerate(splats.log_scales.T)},
         **{f"rot_{k}": splats.quats[:, k] for k in range(4)},
     }
 

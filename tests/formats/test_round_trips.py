@@ -14,6 +14,7 @@ from splatwise import InputError, load, save
 from splatwise.cli.convert import _Format
 from splatwise.core.splats import Staging, with_sh_degree
 from splatwise.formats.catalog import FormatName
+from splatwise.formats.ply_table import read_table
 from tests.cli.running import contents
 from tests.formats.models import (
     KINDS,
@@ -62,7 +63,7 @@ def test_no_gaussians(tmp_path, kind):
             kind.write(tmp_path, scene(0, 0))
 
 
-@kinds(but=["splat"])
+@kinds(but=["splat", "spz3"])
 def test_a_survey_keeps_its_origin_and_staging(tmp_path, kind):
     splats = replace(scene(), origin=SURVEY, staging=STAGING)
     got = load(kind.write(tmp_path, splats))
@@ -70,7 +71,7 @@ def test_a_survey_keeps_its_origin_and_staging(tmp_path, kind):
     assert_near(got, splats, kind)
 
 
-@kinds(but=["splat"])
+@kinds(but=["splat", "spz3"])
 def test_discs_come_back_as_discs(tmp_path, kind):
     got = load(kind.write(tmp_path, discs(scene())))
     assert got.flat
@@ -89,6 +90,21 @@ def test_splat_says_what_it_cannot_hold(tmp_path, splats, loss):
     with pytest.warns(UserWarning, match=loss):
         got = load(KINDS["splat"].write(tmp_path, splats))
     assert splatwise.psnr(picture(got), picture(splats)) > (20 if splats.flat else 40)
+
+
+@pytest.mark.parametrize(
+    ("splats", "loss"),
+    [(replace(scene(), origin=SURVEY), r"origin: add \(512345.678, "), (discs(scene()), "thin")],
+)
+def test_spz3_says_what_it_cannot_hold(tmp_path, splats, loss):
+    with pytest.warns(UserWarning, match=loss):
+        got = load(KINDS["spz3"].write(tmp_path, replace(splats, staging=STAGING)))
+    assert (got.origin, got.flat, got.staging) == ((0, 0, 0), False, Staging(antialiased=True))
+
+
+def test_ply_3dgs_has_three_scales(tmp_path):
+    rows = read_table(KINDS["ply_3dgs"].write(tmp_path, discs(scene()))).vertices
+    assert (rows["scale_2"] < rows["scale_0"] - 9).all()
 
 
 @kinds(but=[name for name, kind in KINDS.items() if kind.degree == 4])

@@ -6,8 +6,10 @@ import numpy as np
 import pytest
 import torch
 from PIL import Image
+from scipy.spatial.transform import Rotation
 
 from splatwise import InputError, Staging, load
+from splatwise.core.morton import morton_order
 from splatwise.formats.quantising import codebook
 from tests.formats.models import KINDS, assert_near, assert_same, matched, scene
 from tests.support import relative_error
@@ -52,6 +54,48 @@ def test_version_1(tmp_path):
     assert_near(load(tmp_path), splats, replace(KINDS["sog"], opacities=0.003))
 
 
+def version_3(folder, splats, opacities):
+    """Ours, with its rotations and opacities packed anew. The Gaussians are in Morton order."""
+    path = KINDS["sog folder"].write(folder, splats)
+    turns = Rotation.from_quat(splats.quats.roll(-1, 1)).as_rotvec() / np.pi
+    sh0 = np.array(Image.open(path.with_name("sh0.webp")).convert("RGBA"))
+    sh0[..., 3] = np.rint(204 * opacities.sqrt().numpy()).reshape(20, 20)
+    quats = np.rint(127 * turns + 128).astype(np.uint8).reshape(20, 20, 3)
+    for name, pixels in (("sh0.webp", sh0), ("quats.webp", quats)):
+        Image.fromarray(pixels).save(path.with_name(name), lossless=True, exact=True)
+    edit_meta(path, lambda meta: meta.update(version=3))
+    return path
+
+
+@pytest.mark.filterwarnings("error::UserWarning")
+def test_version_3(tmp_path):
+    splats = scene()[morton_order(scene().means)]
+    splats.quats[0] = torch.tensor([1.0, 0, 0, 0])
+    path = version_3(tmp_path, splats, splats.opacity_logits.sigmoid())
+    assert_near(load(path), splats, replace(KINDS["sog"], opacities=1 / 204))
+    edit_meta(path, lambda meta: meta.update(comments=["postshot.anti_aliasing=1"]))
+    assert load(path).staging.antialiased
+    edit_meta(path, lambda meta: meta.update(blind=[{"fields": [{"name": "id", "type": "u8"}]}]))
+    with pytest.warns(UserWarning, match="blind data, id"):
+        load(path)
+
+
+def test_version_3_with_opacities_above_one(tmp_path):
+    splats = scene()[morton_order(scene().means)]
+    path = version_3(tmp_path, splats, torch.tensor([1.5, 1.0]).repeat(200))
+    with pytest.warns(UserWarning, match="200 of 400 Gaussians have an opacity above 1"):
+        assert load(path).opacity_logits.sigmoid().min() > 0.9999
+
+
+def test_version_3_has_labels_of_24_bits(tmp_path):
+    path = version_3(tmp_path, splats := scene(degree=1), torch.ones(400))
+    palette = np.zeros((1025, 64 * 3, 3), np.uint8)
+    palette[1024] = 255
+    Image.fromarray(palette).save(path.with_name("shN_centroids.webp"), lossless=True)
+    Image.new("RGB", (20, 20), (0, 0, 1)).save(path.with_name("shN_labels.webp"), lossless=True)
+    assert (load(path).shN == splats.shN.max()).all()
+
+
 def test_a_folder_zipped_by_hand(tmp_path):
     path = KINDS["sog folder"].write(tmp_path, scene())
     with ZipFile(tmp_path / "zipped.sog", "w", ZIP_DEFLATED) as archive:
@@ -94,7 +138,7 @@ def test_a_codebook_is_near_the_best_and_keeps_few_values_exactly():
 @pytest.mark.parametrize(
     ("edit", "message"),
     [
-        (lambda meta: meta.update(version=3), "SOG version 3"),
+        (lambda meta: meta.update(version=4), "SOG version 4"),
         (lambda meta: meta.update(count=401), "too small for 401"),
         (lambda meta: meta.update(count=10**12), "would unpack to"),
         (lambda meta: meta.update(count=-1), "count, -1"),

@@ -9,7 +9,7 @@ from torch.testing import assert_close
 
 import splatwise
 from splatwise import InputError, load
-from tests.formats.models import KINDS, picture, scene
+from tests.formats.models import KINDS, STAGING, SURVEY, discs, picture, scene
 
 pytestmark = pytest.mark.filterwarnings("error::UserWarning")
 
@@ -48,6 +48,30 @@ def test_a_record_of_other_axes_is_honoured(tmp_path, number, want):
     )
     (path := tmp_path / "a.spz").write_bytes(by_hand(flags=2, records=records))
     assert load(path).means.tolist() == [want]
+
+
+def test_our_record_is_written_only_where_it_is_needed(tmp_path):
+    staged = replace(scene(degree=0), staging=STAGING)
+    surveyed = replace(staged, origin=SURVEY)
+    for splats, flags in ((staged, 1), (surveyed, 3), (discs(staged), 3)):
+        assert KINDS["spz"].write(tmp_path, splats).read_bytes()[14] == flags
+    with pytest.warns(UserWarning, match="origin"):
+        data = gzip.decompress(KINDS["spz3"].write(tmp_path, surveyed).read_bytes())
+    assert (data[14], len(data)) == (1, 16 + 20 * len(staged))
+
+
+def test_our_record_after_the_streams_of_version_3_is_still_read(tmp_path):
+    text = b'{"origin": [5e6, 1.5, 0], "up": [0, 0, 1], "discs": [1]}'
+    record = struct.pack("<II", 0x5357_0001, len(text)) + text
+    (path := tmp_path / "a.spz").write_bytes(by_hand(3, flags=2, records=record))
+    splats = load(path)
+    assert (splats.origin, splats.staging.up, splats.flat) == ((5e6, 1.5, 0), (0, 0, 1), True)
+
+
+def test_sparks_levels_of_detail_are_warned_of(tmp_path):
+    (path := tmp_path / "a.spz").write_bytes(by_hand(3, flags=128, records=bytes(6)))
+    with pytest.warns(UserWarning, match="levels of detail"):
+        load(path)
 
 
 def test_the_versions_written(tmp_path):

@@ -7,12 +7,18 @@ import tyro
 from rich import filesize
 
 from splatwise.cli.flags import Switch
+from splatwise.core.files import check_exists
 
 _Format = Literal[
-    "ply", "ply_compressed", "splat", "spz", "spz3", "sog", "glb", "gltf", "npz", "png"
+    "ply", "ply_3dgs", "ply_compressed", "splat", "spz", "spz3", "sog", "glb", "gltf", "npz", "png"
 ]
 _Box = tuple[float, float, float, float, float, float]
 _Triple = Annotated[tuple[float, float, float] | None, tyro.conf.arg(metavar="X Y Z")]
+
+_SPZ_AXES = (
+    "SPZ has y up, as its specification says. splat-transform 3 takes its axes for PLY's, "
+    "so a model that passes between the two needs --rotate 180 0 0"
+)
 
 
 def convert(
@@ -49,17 +55,21 @@ def convert(
         rotate: Degrees about x, then y, then z.
         scale: A factor on all lengths.
         move: What to add to every position.
-        format: Where OUT cannot say: spz3 for older viewers, or png or sog for a folder.
+        format: Where OUT cannot say: ply_3dgs for viewers that need three scales, spz3 for older
+            ones, or png or sog for a folder.
         overwrite: Replace OUT if it exists.
     """
+    check_exists(source)
+
+    from splatwise.core.output import locked_file
     from splatwise.editing.edits import Edits, edit
-    from splatwise.formats.catalog import check_destination, load, save
+    from splatwise.formats.catalog import check_destination, format_of, load, save
 
     edits = Edits(box, sphere, min_opacity, drop_strays, sh_degree, upright, rotate, scale, move)
-    check_destination(target, format, overwrite)
-    before = load(source)
-    after, dropped = edit(before, edits)
-    size = save(target, after, format=format, overwrite=overwrite)
+    with locked_file(check_destination(target, format, overwrite)):
+        before = load(source)
+        after, dropped = edit(before, edits)
+        size = save(target, after, format=format, overwrite=overwrite)
 
     print(f"Read {len(before):,} Gaussians of SH degree {before.sh_degree}")
     for reason, count in dropped.items():
@@ -69,3 +79,7 @@ def convert(
     if len(after) < len(before):
         print(f"Kept {len(after):,}")
     print(f"Wrote {target}: {filesize.decimal(size)}")
+    if ".spz" in (source.suffix.lower(), target.suffix.lower()):
+        print(_SPZ_AXES)
+    if after.flat and format_of(target, format) == "ply":
+        print("Its discs have two scales; for Spark or three.js, write it with --format ply_3dgs")

@@ -13,8 +13,9 @@ from numpy.typing import NDArray
 from PIL import Image
 from torch import Tensor
 
+from splatwise.core.json_tree import JsonTree
 from splatwise.core.kmeans import kmeans
-from splatwise.core.unpacking import in_memory, read_arrays
+from splatwise.core.unpacking import FormatError, decoding, in_memory, read_arrays
 
 Entry = dict[str, Any]
 Files = dict[str, bytes]  # by what follows the table's name
@@ -39,17 +40,17 @@ class Planes:
             files[suffix] = file.getvalue()
         return {"mins": low.tolist(), "maxs": high.tolist()}, files
 
-    def decode(self, stem: Path, entry: Entry) -> NDArray[Any]:
-        planes, saved = [], (entry["shape"][0], math.prod(entry["shape"][1:]))
-        if len(entry["mins"]) != saved[1]:
-            raise ValueError(f"it has ranges for {len(entry['mins'])} channels, not {saved[1]}")
+    def decode(self, stem: Path, entry: JsonTree, shape: list[int]) -> NDArray[Any]:
+        planes, saved = [], (shape[0], math.prod(shape[1:]))
         for byte, suffix in enumerate(self.suffixes):
-            with Image.open(in_memory(Path(f"{stem}{suffix}")), formats=["PNG"]) as image:
+            file = in_memory(Path(f"{stem}{suffix}"))
+            with decoding(), Image.open(file, formats=["PNG"]) as image:
                 size = image.width * image.height, len(image.getbands())
                 if size != saved or image.mode in ("P", "I;16"):
-                    raise ValueError(f"{stem.name}{suffix} is not the size or type that was saved")
-                planes.append(np.asarray(image).reshape(size).astype(np.int32) << 8 * byte)
-        return _restore(reduce(np.add, planes), entry, 8 * len(planes))
+                    raise FormatError(f"{stem.name}{suffix} is not the size or type that was saved")
+                pixels = np.asarray(image)
+            planes.append(pixels.reshape(size).astype(np.int32) << 8 * byte)
+        return _restore(reduce(np.add, planes), entry, 8 * len(planes), saved[1])
 
 
 @dataclass(frozen=True)
@@ -68,14 +69,16 @@ class Palette:
         )
         return {"mins": low, "maxs": high, "quantization": self.bits}, archive
 
-    def decode(self, stem: Path, entry: Entry) -> NDArray[Any]:
-        if (bits := entry["quantization"]) not in range(1, 9):
-            raise ValueError(f"its quantization is {bits!r}, not 1 to 8 bits")
-        archive = read_arrays(path := Path(f"{stem}.npz"))
-        centres, labels = archive["centroids"], archive["labels"]
-        if labels.size * centres[0].size != math.prod(entry["shape"]):
-            raise ValueError(f"{path.name} is not the size that was saved")
-        levels = _restore(np.arange(256), entry, bits).astype(np.float32)
+    def decode(self, stem: Path, entry: JsonTree, shape: list[int]) -> NDArray[Any]:
+        if (bits := entry["quantization"].count()) not in range(1, 9):
+            raise FormatError(f"its quantization is {bits}, not 1 to 8 bits")
+        centres, labels = _arrays(path := Path(f"{stem}.npz"), "centroids", "labels")
+        if not centres.ndim or labels.size * math.prod(centres.shape[1:]) != math.prod(shape):
+            raise FormatError(f"{path.name} is not the size that was saved")
+        for indices, count in ((centres, 256), (labels, len(centres))):
+            if indices.dtype.kind not in "iu" or ((indices < 0) | (indices >= count)).any():
+                raise FormatError(f"{path.name} points past the end of its palette")
+        levels = _restore(np.arange(256), entry, bits, 1).astype(np.float32)
         return np.asarray(levels[centres[labels]])
 
 
@@ -86,8 +89,18 @@ class Exact:
         table = table.float() if table.dtype == torch.bfloat16 else table  # NumPy has no such type
         return {}, _archive(arr=table.numpy())
 
-    def decode(self, stem: Path, entry: Entry) -> NDArray[Any]:
-        return read_arrays(Path(f"{stem}.npz"))["arr"]
+    def decode(self, stem: Path, entry: JsonTree, shape: list[int]) -> NDArray[Any]:
+        (values,) = _arrays(path := Path(f"{stem}.npz"), "arr")
+        if values.size != math.prod(shape) or values.dtype.kind not in "biufc":
+            raise FormatError(f"{path.name} is not the size or type that was saved")
+        return values.astype(values.dtype.newbyteorder("="), copy=False)
+
+
+def _arrays(path: Path, *names: str) -> list[NDArray[Any]]:
+    arrays = read_arrays(path)
+    if missing := [name for name in names if name not in arrays]:
+        raise FormatError(f"{path.name} lacks the array {missing[0]!r}")
+    return [arrays[name] for name in names]
 
 
 def _quantise(values: NDArray[Any], low: Any, high: Any, bits: int) -> NDArray[np.int32]:
@@ -95,8 +108,8 @@ def _quantise(values: NDArray[Any], low: Any, high: Any, bits: int) -> NDArray[n
     return np.asarray(np.rint((values - low) / span * (2**bits - 1)), np.int32)
 
 
-def _restore(levels: NDArray[Any], entry: Entry, bits: int) -> NDArray[np.float64]:
-    low, high = np.array(entry["mins"], np.float64), np.array(entry["maxs"], np.float64)
+def _restore(levels: NDArray[Any], entry: JsonTree, bits: int, width: int) -> NDArray[np.float64]:
+    low, high = entry["mins"].numbers(width), entry["maxs"].numbers(width)
     return np.asarray(low + levels / (2**bits - 1) * (high - low))
 
 

@@ -17,9 +17,10 @@ from splatwise.compression.sort import sort_splats
 from splatwise.core.activations import inverse_log_transform, log_transform
 from splatwise.core.errors import InputError
 from splatwise.core.files import write_together
+from splatwise.core.json_tree import JsonTree
 from splatwise.core.unpacking import (
-    DAMAGE,
     META,
+    FormatError,
     cause_of,
     check_name,
     check_size,
@@ -32,6 +33,7 @@ _CODECS: dict[str, Planes | Palette] = {
     **dict.fromkeys(["scales", "quats", "opacities", "sh0"], Planes((".png",))),
     "shN": Palette(),
 }
+_MOST_AXES = 32  # as in NumPy
 _INFINITY = 20.0  # stands in for an infinite logit or log-scale, which has no place in a range
 
 
@@ -94,16 +96,19 @@ def decode_tables(folder: Path) -> dict[str, Tensor]:
     try:
         meta = parse_json((folder / part).read_bytes())
         if not isinstance(meta, dict) or "means" not in meta:
-            raise ValueError("it does not describe PNG-compressed Gaussians")
+            raise FormatError("it does not describe PNG-compressed Gaussians")
         stored = sum(path.stat().st_size for path in folder.iterdir() if path.is_file())
         tables, unpacked = {}, 0
         for name, entry in meta.items():
             part = f"the table {name!r}"
-            unpacked += 4 * math.prod(map(int, entry["shape"]))
+            shape = [size.count() for size in JsonTree(entry)["shape"]]
+            if not 0 < len(shape) <= _MOST_AXES:
+                raise FormatError(f"{shape} is not a shape")
+            unpacked += 4 * math.prod(size or 1 for size in shape)
             check_size(unpacked, stored)
-            tables[name] = _read_table(folder, name, entry)
-    except DAMAGE as error:
-        raise ValueError(f"cannot read {part}: {cause_of(error)}") from error
+            tables[name] = _read_table(folder, name, JsonTree(entry), shape)
+    except (FormatError, InputError, FileNotFoundError) as error:
+        raise FormatError(f"cannot read {part}: {cause_of(error)}") from error
     tables["means"] = inverse_log_transform(tables["means"])
     return tables
 
@@ -144,13 +149,13 @@ def _square_selection(tables: dict[str, Tensor]) -> dict[str, Tensor]:
     return {name: table[rows] for name, table in tables.items()}
 
 
-def _read_table(folder: Path, name: str, entry: Entry) -> Tensor:
+def _read_table(folder: Path, name: str, entry: JsonTree, shape: list[int]) -> Tensor:
     check_name(name)
-    if not isinstance(dtype := vars(torch).get(entry["dtype"]), torch.dtype):
-        raise ValueError(f"{entry['dtype']!r} is not a type of tensor")
-    if min(shape := entry["shape"], default=1) < 0:
-        raise ValueError(f"{shape} is not a shape")
+    if not isinstance(dtype := vars(torch).get(entry["dtype"].text()), torch.dtype):
+        raise entry["dtype"].refusal("a type of tensor")
+    if name in _CODECS and not dtype.is_floating_point:
+        raise entry["dtype"].refusal("a type of floats")
     if 0 in shape:
         return torch.zeros(shape, dtype=dtype)
-    values = _CODECS.get(name, Exact()).decode(folder / name, entry)
+    values = _CODECS.get(name, Exact()).decode(folder / name, entry, shape)
     return torch.from_numpy(values.reshape(shape)).to(dtype)

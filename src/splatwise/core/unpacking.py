@@ -46,6 +46,9 @@ class FormatError(ValueError):
     """What is wrong inside a file, said as "it is ..." or "its ...". `reading` adds the name."""
 
 
+_BLAMED = FormatError, InputError, OSError, BadZipFile, EOFError, zlib.error
+
+
 @contextmanager
 def reading(path: str | os.PathLike[str]) -> Iterator[None]:
     """Name the file in what a reader refuses, and in a lack of memory. A bug passes untouched."""
@@ -57,7 +60,7 @@ def reading(path: str | os.PathLike[str]) -> Iterator[None]:
             raise MemoryError(
                 f"{os.fspath(path)}: there is not enough memory to read it"
             ) from error
-        if not isinstance(error, DAMAGE):  # NARROW
+        if not isinstance(error, _BLAMED):
             raise
         cause = cause_of(error)
         if isinstance(error, OSError) and error.filename and Path(error.filename) == Path(path):
@@ -115,6 +118,8 @@ def check_name(name: str) -> None:
     path = PureWindowsPath(name)  # which knows both kinds of slash
     if path.anchor or ".." in path.parts or not path.parts:
         raise InputError(f"the name {name!r} would lead outside the folder")
+    if re.search("[\0\ud800-\udc7f\udd00-\udfff]", name):  # which the system refuses
+        raise InputError(f"{name!r} cannot be a file's name")
 
 
 def parse_json(data: bytes) -> Any:

@@ -4,17 +4,21 @@ from dataclasses import dataclass, fields
 
 import numpy as np
 import torch
+from numpy.typing import NDArray
 from scipy.spatial import KDTree
 from scipy.spatial.transform import Rotation
 from torch import Tensor
 
 from splatwise.core.activations import sigmoid
 from splatwise.core.errors import InputError
+from splatwise.core.morton import morton_order
 from splatwise.core.splats import Splats, Vector, moved, with_sh_degree
 
 _UP = (0.0, -1.0, 0.0)  # what viewers take for up in a PLY file
 _NEIGHBOURS = 8
 _LONELINESS = 4  # how many times further off a stray's neighbours are than theirs
+_PLACES_AT_ONCE = 1 << 16
+_HASH = np.array([0x9E3779B97F4A7C15, 0xC2B2AE3D27D4EB4F, 0x165667B19E3779F9], np.uint64)  # odd
 
 
 @dataclass(frozen=True)
@@ -66,16 +70,39 @@ def strays(splats: Splats) -> Tensor:
 
     Each is judged by its own neighbours, as a background is rightly sparser than its subject.
     """
-    places, place_of = np.unique(splats.means.numpy(), axis=0, return_inverse=True)
+    places, place_of = _distinct(splats.means)
     if len(places) <= _NEIGHBOURS:
         return torch.zeros(len(splats), dtype=torch.bool)
-    tree = KDTree(places)
-    distances, neighbours = tree.query(places, _NEIGHBOURS + 1, workers=torch.get_num_threads())
-    gaps = np.asarray(distances)[:, -1]
-    lonely = gaps > _LONELINESS * np.median(gaps[np.asarray(neighbours)[:, 1:]], axis=1)
+    tree = KDTree(places, balanced_tree=False)
+    gaps = np.empty(len(places), np.float32)
+    neighbours = np.empty((len(places), _NEIGHBOURS), np.int32)
+    for start in range(0, len(places), _PLACES_AT_ONCE):
+        rows = slice(start, start + _PLACES_AT_ONCE)
+        found = tree.query(places[rows], _NEIGHBOURS + 1, workers=torch.get_num_threads())
+        gaps[rows], neighbours[rows] = np.asarray(found[0])[:, -1], np.asarray(found[1])[:, 1:]
+    lonely = gaps > _LONELINESS * np.median(gaps[neighbours], axis=1)
     # One that is large enough to reach its neighbours is part of their surface.
     reach = 3 * splats.log_scales.amax(dim=1).exp().numpy()
-    return torch.from_numpy(lonely[place_of.ravel()] & (gaps[place_of.ravel()] > reach))
+    return torch.from_numpy(lonely[place_of] & (gaps[place_of] > reach))
+
+
+def _distinct(points: Tensor) -> tuple[NDArray[np.float32], NDArray[np.int64]]:
+    """The distinct places [P, 3], and which of them each point is at [N].
+
+    They are in Morton order, so that each search finds the tree's nodes in the cache from the last.
+    """
+    # Sorting by a hash puts equal points side by side, far sooner than comparing rows would.
+    words = (points.float() + 0.0).numpy().view(np.uint32).astype(np.uint64)  # no negative zeros
+    order = np.argsort(words @ _HASH)
+    ordered = points.numpy()[order]
+    is_first = np.ones(len(points), bool)
+    is_first[1:] = (ordered[1:] != ordered[:-1]).any(axis=1)
+    places = ordered[is_first]
+    along_curve = morton_order(torch.from_numpy(places)).numpy()
+    rank, place_of = np.empty_like(along_curve), np.empty_like(order)
+    rank[along_curve] = np.arange(len(places))
+    place_of[order] = rank[is_first.cumsum() - 1]
+    return places[along_curve], place_of
 
 
 def _trimmed(splats: Splats, edits: Edits) -> tuple[Splats, dict[str, int]]:

@@ -12,13 +12,14 @@ import torch
 
 from splatwise.core.errors import InputError
 from splatwise.core.files import write_together
+from splatwise.core.json_tree import JsonTree
 from splatwise.core.splats import MAX_SH_DEGREE, Splats, with_sh_degree
-from splatwise.core.unpacking import META, parse_json, reading
+from splatwise.core.unpacking import META, FormatError, parse_json, reading
 from splatwise.formats import metadata
 from splatwise.formats.compressed_ply import encode_compressed_ply
 from splatwise.formats.gltf import encode_gltf, read_gltf
 from splatwise.formats.npz import encode_npz, read_npz
-from splatwise.formats.ply import decode_ply, encode_ply
+from splatwise.formats.ply import decode_ply, encode_ply, encode_ply_3dgs
 from splatwise.formats.ply_table import read_table
 from splatwise.formats.png_folder import encode_png_folder, read_png_folder
 from splatwise.formats.rows import FIELDS, from_arrays, without_broken
@@ -28,7 +29,7 @@ from splatwise.formats.splat import encode_splat, read_splat
 from splatwise.formats.spz import encode_spz, read_spz
 
 FormatName = Literal[
-    "ply", "ply_compressed", "splat", "spz", "spz3", "sog", "glb", "gltf", "npz", "png"
+    "ply", "ply_3dgs", "ply_compressed", "splat", "spz", "spz3", "sog", "glb", "gltf", "npz", "png"
 ]
 
 _TRAINED_MODEL = "splats.ply"  # in the folder of a run
@@ -42,19 +43,20 @@ class _Format:
     encode: Callable[[Splats], bytes | dict[str, bytes]]  # one file, or a folder's by name
     sh_degree: int = 3  # the highest that it holds
     exact: bool = False  # whether it holds any model bit for bit, attributes too
-    has_metadata: bool = True
+    has_metadata: bool = True  # whether it can tell of an origin and of discs
+    has_antialiasing: bool = True
 
 
 def _read_ply(path: Path) -> Splats:
-    return decode_ply(read_table(path))
+    return decode_ply(read_table(path), path)
 
 
 def _read_meta(path: Path) -> Splats:
     """SOG grew out of the PNG folder, and kept the name of its index."""
     meta = parse_json(path.read_bytes())
     if not isinstance(meta, dict) or "means" not in meta:
-        raise ValueError("it describes neither a SOG nor PNG-compressed Gaussians")
-    is_sog = "version" in meta or "files" in meta["means"]
+        raise FormatError("it describes neither a SOG nor PNG-compressed Gaussians")
+    is_sog = "version" in meta or "files" in JsonTree(meta)["means"]
     return read_sog_files(path) if is_sog else read_png_folder(path.parent)
 
 
@@ -62,10 +64,13 @@ def _read_meta(path: Path) -> Splats:
 _FORMATS = [
     _Format("ply_compressed", ".compressed.ply", _read_ply, encode_compressed_ply),
     _Format("ply", ".ply", _read_ply, encode_ply, MAX_SH_DEGREE, exact=True),
+    _Format("ply_3dgs", ".ply", _read_ply, encode_ply_3dgs),
     _Format("ply_compressed", ".ply", _read_ply, encode_compressed_ply),
-    _Format("splat", ".splat", read_splat, encode_splat, 0, has_metadata=False),
+    _Format(
+        "splat", ".splat", read_splat, encode_splat, 0, has_metadata=False, has_antialiasing=False
+    ),
     _Format("spz", ".spz", read_spz, partial(encode_spz, version=4), MAX_SH_DEGREE),
-    _Format("spz3", ".spz", read_spz, partial(encode_spz, version=3)),
+    _Format("spz3", ".spz", read_spz, partial(encode_spz, version=3), has_metadata=False),
     _Format("sog", ".sog", read_sog, encode_sog),
     _Format("sog", META, _read_meta, encode_sog_files),
     _Format("glb", ".glb", read_gltf, partial(encode_gltf, binary=True)),
@@ -104,7 +109,7 @@ def load(path: str | os.PathLike[str]) -> Splats:
     with reading(file):
         splats = _fitting(file)[0].read(file)
         if not len(sound := without_broken(splats, path)) and len(splats):
-            raise ValueError("every one of its Gaussians has NaN or infinite values")
+            raise FormatError("every one of its Gaussians has NaN or infinite values")
         return sound
 
 
@@ -123,7 +128,8 @@ def save(
     Args:
         path: Ends in .ply, .compressed.ply, .splat, .spz, .sog, .glb, .gltf or .npz.
         splats: On any device.
-        format: Chooses where the name cannot: "spz3", or for a folder "png" or "sog".
+        format: Chooses where the name cannot: "ply_3dgs" or "spz3" for viewers that need
+            them, or for a folder "png" or "sog".
         overwrite: Replace the file if it exists.
 
     Returns:
@@ -141,7 +147,7 @@ def save(
     file, kind = _destination(Path(path), format, overwrite)
     try:
         encoded = kind.encode(_fitted(without_broken(_on_cpu(splats), path), kind, path))
-    except ValueError as error:
+    except (FormatError, InputError) as error:
         raise InputError(f"cannot write {os.fspath(path)}: {error}") from error
     parts = {file.name: encoded} if isinstance(encoded, bytes) else encoded
     files = {file.with_name(name): data for name, data in parts.items()}
@@ -160,9 +166,17 @@ def find_model(path: Path) -> Path | None:
     return path if _fitting(path) else None
 
 
-def check_destination(path: Path, format: FormatName | None, overwrite: bool) -> None:
-    """Refuse, before any work is done, what `save` would refuse for its name."""
-    _destination(path, format, overwrite)
+def check_destination(path: Path, format: FormatName | None, overwrite: bool) -> Path:
+    """Refuse, before any work is done, what `save` would refuse for its name.
+
+    Returns the file that would be written, which for a folder is its index.
+    """
+    return _destination(path, format, overwrite)[0]
+
+
+def format_of(path: Path, format: FormatName | None) -> FormatName:
+    """The format that `save` chooses."""
+    return _destination(path, format, overwrite=True)[1].name
 
 
 def _fitting(path: Path) -> list[_Format]:
@@ -214,14 +228,14 @@ def _fitted(splats: Splats, kind: _Format, path: str | os.PathLike[str]) -> Spla
             losses.append(f"has no place for the origin: add {splats.origin} to its positions")
         if splats.flat:
             losses.append("has no discs, so those of 2DGS became thin ellipsoids")
-        if splats.staging.antialiased:
-            losses.append("cannot say that the model should be drawn antialiased")
+    if splats.staging.antialiased and not kind.has_antialiasing:
+        losses.append("cannot say that the model should be drawn antialiased")
     for loss in losses:
         warnings.warn(f"{os.fspath(path)}: this format {loss}", stacklevel=3)
     if kind.exact:
         return splats
     if not len(splats):
-        raise ValueError("the model has no Gaussians, which only PLY and NPZ can hold")
+        raise FormatError("the model has no Gaussians, which only PLY and NPZ can hold")
     # A zero quaternion is never drawn, but once packed it would be a rotation like any other.
     unturned = ~splats.quats.any(dim=1)
     return replace(

@@ -11,6 +11,7 @@ from torch import Tensor
 from splatwise.core.activations import sigmoid
 from splatwise.core.morton import morton_order
 from splatwise.core.splats import Splats, as_ellipsoids, rgb_to_sh, sh_to_rgb
+from splatwise.core.unpacking import FormatError
 from splatwise.formats import metadata
 from splatwise.formats.ply_table import Ply, columns, encode_tables, numbered
 from splatwise.formats.quantising import from_smallest_three, logits_of, smallest_three
@@ -31,6 +32,7 @@ _WORDS = ["packed_position", "packed_rotation", "packed_scale", "packed_color"]
 def encode_compressed_ply(splats: Splats) -> bytes:
     """The file's bytes, in Morton order, for float32 Gaussians on the CPU."""
     comments = metadata.to_comments(metadata.of(splats))
+    comments += ["SplatRenderMode: 2dgs"] * splats.flat  # as PlayCanvas marks them
     splats = as_ellipsoids(splats)[morton_order(splats.means)]
 
     position_bounds, positions = _within_chunks(splats.means)
@@ -59,7 +61,14 @@ def encode_compressed_ply(splats: Splats) -> bytes:
 def decode_compressed_ply(ply: Ply) -> Splats:
     chunks, count = ply.tables.get("chunk"), len(ply.vertices)
     if chunks is None or len(chunks) * _CHUNK < count:
-        raise ValueError("it is a compressed PLY with too few chunks for its vertices")
+        raise FormatError("it is a compressed PLY with too few chunks for its vertices")
+    sh = ply.tables.get("sh", np.empty(count, []))
+    width, has_color_bounds = len(sh.dtype.names or ()), "min_r" in (chunks.dtype.names or ())
+    rest_names = numbered("f_rest", width + -width % 3)
+    needed = [(ply.vertices, _WORDS), (chunks, _BOUNDS[: 18 if has_color_bounds else 12])]
+    for rows, names in [*needed, (sh, rest_names)]:
+        if missing := [name for name in names if name not in (rows.dtype.names or ())]:
+            raise FormatError(f"it is a compressed PLY that lacks {', '.join(missing)}")
     chunks = chunks[: -(-count // _CHUNK)]  # a file may list more than its Gaussians use
     words = columns(ply.vertices, _WORDS).astype(np.uint32).T
 
@@ -69,9 +78,8 @@ def decode_compressed_ply(ply: Ply) -> Splats:
 
     rgba = _unpack(words[3], (8, 8, 8, 8))
     # The first version had no bounds for colours.
-    rgb = restore(rgba[:, :3], _BOUNDS[12:]) if "min_r" in (chunks.dtype.names or ()) else rgba
-    sh = ply.tables.get("sh", np.empty(count, []))
-    rest = columns(sh, numbered("f_rest", width := len(sh.dtype.names or ())))
+    rgb = restore(rgba[:, :3], _BOUNDS[12:]) if has_color_bounds else rgba
+    rest = columns(sh, rest_names)
     rest = rest.reshape(len(sh), 3, width // 3).transpose(0, 2, 1).astype(np.float32, order="C")
     rest -= 127.5  # the middle of each bin
     rest /= 32

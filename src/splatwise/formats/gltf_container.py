@@ -12,7 +12,8 @@ import numpy as np
 from numpy.typing import NDArray
 from scipy.spatial.transform import Rotation
 
-from splatwise.core.unpacking import parse_json, read_beside
+from splatwise.core.json_tree import JsonTree
+from splatwise.core.unpacking import FormatError, decoding, read_beside
 from splatwise.formats.quantising import Floats
 
 Json = dict[str, Any]
@@ -34,69 +35,77 @@ class Asset:
         data = memoryview(path.read_bytes())
         self.stored = len(data)  # bytes, with those of the buffers that have been read so far
         if data[:4] == _MAGIC:
+            if len(data) < _HEADER.size + _CHUNK.size:
+                raise FormatError("it is truncated within its header")
             _, version, length = _HEADER.unpack_from(data)
             if version != 2 or length > len(data):
-                raise ValueError(
+                raise FormatError(
                     "it is truncated" if version == 2 else f"it is GLB {version}, not 2"
                 )
             end = _HEADER.size + _CHUNK.size + _CHUNK.unpack_from(data, _HEADER.size)[0]
             self._buffers[None] = data[end + _CHUNK.size : length]
             data = data[_HEADER.size + _CHUNK.size : end]
-        self.json: Json = parse_json(bytes(data))
+        self.json = JsonTree.parse(bytes(data))
 
-    def item(self, kind: str, index: int) -> Json:
-        if index not in range(len(self.json.get(kind, []))):
-            raise ValueError(f"it refers to number {index!r} of its {kind}, which is not there")
-        return dict(self.json[kind][index])
+    def item(self, kind: str, index: JsonTree) -> JsonTree:
+        return self.json.get(kind, []).item(index.value)
 
-    def placed_meshes(self) -> Iterator[tuple[Json, NDArray[np.float64]]]:
+    def placed_meshes(self) -> Iterator[tuple[JsonTree, NDArray[np.float64]]]:
         """Each mesh of the scene, with the matrix [4, 4] that takes it to the world."""
         scene = self.item("scenes", self.json.get("scene", 0))
-        pending = [(index, np.eye(4)) for index in reversed(scene.get("nodes", []))]
+        pending = [(index, np.eye(4)) for index in scene.get("nodes", [])][::-1]
         seen = set()
         while pending:
             index, parent = pending.pop()
-            if index in seen:
-                raise ValueError(f"its nodes are not a tree: node {index} is reached twice")
-            seen.add(index)
             node = self.item("nodes", index)
+            if index.value in seen:
+                raise FormatError(f"its nodes are not a tree: node {index.value} is reached twice")
+            seen.add(index.value)
             matrix = parent @ _local_matrix(node)
             if "mesh" in node:
                 yield self.item("meshes", node["mesh"]), matrix
-            pending += [(child, matrix) for child in reversed(node.get("children", []))]
+            pending += [(child, matrix) for child in node.get("children", [])][::-1]
 
-    def view(self, index: int) -> NDArray[Any]:
+    def view(self, index: JsonTree) -> NDArray[Any]:
         """An accessor's rows [N, width] as they are stored; nothing is copied."""
         accessor = self.item("accessors", index)
         if "sparse" in accessor or "bufferView" not in accessor:
-            raise ValueError("its accessors are sparse or compressed, which is not supported")
+            raise FormatError("its accessors are sparse or compressed, which is not supported")
         window = self.item("bufferViews", accessor["bufferView"])
-        data = self._buffer(window["buffer"])[window.get("byteOffset", 0) :][: window["byteLength"]]
-        dtype, width = np.dtype(_COMPONENTS[accessor["componentType"]]), _WIDTHS[accessor["type"]]
+        data = self._buffer(window["buffer"])[window.get("byteOffset", 0).count() :]
+        data = data[: window["byteLength"].count()]
+        component, kind = accessor["componentType"].count(), accessor["type"].text()
+        if component not in _COMPONENTS or kind not in _WIDTHS:
+            raise FormatError(
+                f"accessor {index.value} is of an unknown type, {kind} of {component}"
+            )
+        dtype, width = np.dtype(_COMPONENTS[component]), _WIDTHS[kind]
         row = width * dtype.itemsize
-        count, start = int(accessor["count"]), int(accessor.get("byteOffset", 0))
-        stride = int(window.get("byteStride", row))
-        if count < 1 or start < 0 or stride < row or start + (count - 1) * stride + row > len(data):
-            raise ValueError(f"accessor {index} does not fit in its buffer")
+        count, start = accessor["count"].count(), accessor.get("byteOffset", 0).count()
+        stride = window.get("byteStride", row).count()
+        if count < 1 or stride < row or start + (count - 1) * stride + row > len(data):
+            raise FormatError(f"accessor {index.value} does not fit in its buffer")
         return np.ndarray((count, width), dtype, data, start, (stride, dtype.itemsize))
 
-    def floats(self, index: int) -> Floats:
+    def floats(self, index: JsonTree) -> Floats:
         """An accessor's values."""
         stored = self.view(index)
         values = stored.astype(np.float32)
-        if stored.dtype.kind != "f" and self.item("accessors", index).get("normalized"):
+        if stored.dtype.kind != "f" and self.item("accessors", index).get("normalized").value:
             return (values / np.iinfo(stored.dtype).max).clip(min=-1)
         return values
 
-    def _buffer(self, index: int) -> memoryview:
-        uri = self.item("buffers", index).get("uri")
+    def _buffer(self, index: JsonTree) -> memoryview:
+        entry = self.item("buffers", index).get("uri")
+        uri = None if entry.value is None else entry.text()
         if uri is not None and not uri.startswith("data:"):
             uri = Path(unquote(uri)).as_posix()
         if uri not in self._buffers:
             if uri is None:
-                raise ValueError(f"buffer {index} has no data")
+                raise FormatError(f"buffer {index.value} has no data")
             if uri.startswith("data:"):
-                self._buffers[uri] = memoryview(base64.b64decode(uri.partition(",")[2]))
+                with decoding(f"the base64 of buffer {index.value} is damaged"):
+                    self._buffers[uri] = memoryview(base64.b64decode(uri.partition(",")[2]))
             else:
                 self._buffers[uri] = memoryview(read_beside(self._path, uri))
                 self.stored += len(self._buffers[uri])
@@ -140,16 +149,19 @@ def encode_asset(document: Json, tables: list[NDArray[Any]], *, binary: bool) ->
 
     text += b" " * (-len(text) % 4)
     if (length := _HEADER.size + 2 * _CHUNK.size + len(text) + size) >= 2**32:
-        raise ValueError(f"GLB holds 4 GiB at most, and this model needs {length:,} bytes")
+        raise FormatError(f"GLB holds 4 GiB at most, and this model needs {length:,} bytes")
     start = _HEADER.pack(_MAGIC, 2, length) + _CHUNK.pack(len(text), b"JSON")
     return b"".join([start, text, _CHUNK.pack(size, b"BIN\0"), *blocks])
 
 
-def _local_matrix(node: Json) -> NDArray[np.float64]:
+def _local_matrix(node: JsonTree) -> NDArray[np.float64]:
     if "matrix" in node:
-        return np.array(node["matrix"], np.float64).reshape(4, 4).T
-    matrix = np.diag(np.array([*node.get("scale", [1, 1, 1]), 1], np.float64))
+        return node["matrix"].numbers(16).reshape(4, 4).T
+    matrix = np.diag([*node.get("scale", [1, 1, 1]).numbers(3), 1])
     if "rotation" in node:
-        matrix[:3] = Rotation.from_quat(node["rotation"]).as_matrix() @ matrix[:3]
-    matrix[:3, 3] = node.get("translation", 0)
+        quat = node["rotation"].numbers(4)
+        if not 1e-9 < np.linalg.norm(quat) < 1e9:
+            raise node["rotation"].refusal("a quaternion")
+        matrix[:3] = Rotation.from_quat(quat).as_matrix() @ matrix[:3]
+    matrix[:3, 3] = node.get("translation", [0, 0, 0]).numbers(3)
     return matrix

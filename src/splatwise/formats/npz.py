@@ -16,7 +16,7 @@ from torch import Tensor
 
 from splatwise.core.attributes import TYPES
 from splatwise.core.splats import Splats
-from splatwise.core.unpacking import read_arrays
+from splatwise.core.unpacking import FormatError, read_arrays
 from splatwise.formats import metadata
 from splatwise.formats.rows import FIELDS, from_arrays, localised
 
@@ -40,13 +40,13 @@ def read_npz(path: Path) -> Splats:
     """Floats may be of any precision, `sh0` may be [N, 3], and `shN` may be absent."""
     arrays = read_arrays(path)
     if missing := [name for name in FIELDS if name not in arrays and name != "shN"]:
-        raise ValueError(f"it lacks arrays that Gaussian splats need: {', '.join(missing)}")
+        raise FormatError(f"it lacks arrays that Gaussian splats need: {', '.join(missing)}")
     if arrays["sh0"].ndim == 2:
         arrays["sh0"] = arrays["sh0"][:, None]
     arrays.setdefault("shN", np.empty((*arrays["means"].shape[:1], 0, 3)))
     for name in FIELDS:
         if arrays[name].dtype.kind != "f":
-            raise ValueError(f"{name} is of type {arrays[name].dtype}, not floats")
+            raise FormatError(f"{name} is of type {arrays[name].dtype}, not floats")
     stored = metadata.checked(arrays)
     origin = (0.0, 0.0, 0.0)
     if "origin" not in stored and arrays["means"].shape[1:] == (3,):
@@ -62,9 +62,9 @@ def _attributes(arrays: dict[str, NDArray[Any]]) -> dict[str, Tensor]:
             continue
         name = key.removeprefix(_PREFIX).removesuffix(_BFLOAT16)
         if name in attributes:
-            raise ValueError(f"it holds the attribute {name!r} twice")
+            raise FormatError(f"it holds the attribute {name!r} twice")
         if array.dtype.name not in TYPES:
-            raise ValueError(f"{key} is of type {array.dtype}; expected one of {', '.join(TYPES)}")
+            raise FormatError(f"{key} is of type {array.dtype}; expected one of {', '.join(TYPES)}")
         values = torch.from_numpy(np.require(array, array.dtype.name, ["C", "W", "A"]))
         attributes[name] = values.bfloat16() if key == _PREFIX + name + _BFLOAT16 else values
     return attributes

@@ -13,8 +13,8 @@ from numpy.typing import NDArray
 from torch import Tensor
 
 from splatwise.core.files import atomic_write
-from splatwise.core.splats import MAX_SH_DEGREE, Splats, Vector, sh_to_rgb
-from splatwise.core.unpacking import reading
+from splatwise.core.splats import MAX_SH_DEGREE, Splats, Vector, as_ellipsoids, rgb_to_sh, sh_to_rgb
+from splatwise.core.unpacking import FormatError, reading
 from splatwise.formats import metadata
 from splatwise.formats.compressed_ply import decode_compressed_ply
 from splatwise.formats.ply_attributes import (
@@ -33,19 +33,31 @@ from splatwise.formats.ply_table import (
     read_table,
 )
 from splatwise.formats.rows import REST_COUNTS, from_arrays, localised, without_broken
+from splatwise.formats.trainer_flags import (
+    Source,
+    capped_logits,
+    warn_of_undrawn,
+    with_3d_filter,
+    with_comments,
+)
 
 _ROWS_AT_ONCE = 16_384
+_RGB = ["red", "green", "blue"]
 
 
 def read_ply(path: str | os.PathLike[str]) -> Splats:
     """Read Gaussians from an ASCII, binary or compressed PLY. Properties go by name."""
     with reading(path):
-        return without_broken(decode_ply(read_table(Path(path))), path)
+        return without_broken(decode_ply(read_table(Path(path)), path), path)
 
 
-def decode_ply(ply: Ply) -> Splats:
-    splats = decode_compressed_ply(ply) if is_compressed(ply) else _decode_plain(ply)
-    return metadata.applied(splats, metadata.from_comments(ply.comments))
+def decode_ply(ply: Ply, source: Source) -> Splats:
+    splats = decode_compressed_ply(ply) if is_compressed(ply) else _decode_plain(ply, source)
+    splats = metadata.applied(splats, metadata.from_comments(ply.comments))
+    for name in {"filter_3D", "filter_3d"} & {*ply.names}:
+        splats = with_3d_filter(splats, ply.vertices[name].astype(np.float32))
+    warn_of_undrawn([*ply.names, *ply.counts], source)
+    return with_comments(splats, ply.comments, source)
 
 
 def is_compressed(ply: Ply) -> bool:
@@ -67,8 +79,18 @@ def encode_ply(splats: Splats, *, normals: bool = True) -> bytes:
     return b"".join(_parts(splats, normals))
 
 
-def _parts(splats: Splats, normals: bool) -> Iterator[bytes | memoryview]:
+def encode_ply_3dgs(splats: Splats) -> bytes:
+    """A PLY for viewers that need three scales. Only our own comment says that they were discs."""
+    return b"".join(_parts(splats, normals=True, solid=True))
+
+
+def _parts(splats: Splats, normals: bool, solid: bool = False) -> Iterator[bytes | memoryview]:
     """The header, then the rows a few at a time, so that no copy of the model is made."""
+    stored = metadata.of(splats)
+    if solid:
+        splats = as_ellipsoids(splats)
+    else:
+        stored.pop("discs", None)  # two scales already say so
     floats = [
         ([*"xyz"], splats.means),
         *[(["nx", "ny", "nz"], splats.means.new_zeros(()).expand_as(splats.means))] * normals,
@@ -80,9 +102,7 @@ def _parts(splats: Splats, normals: bool) -> Iterator[bytes | memoryview]:
     ]
     fields: list[Field] = [(names, table, torch.float32) for names, table in floats]
     fields += attribute_fields(splats.attributes)
-    # Two scales already say that these are discs.
-    comments = metadata.to_comments({k: v for k, v in metadata.of(splats).items() if k != "discs"})
-    comments += attribute_comments(splats.attributes)
+    comments = metadata.to_comments(stored) + attribute_comments(splats.attributes)
     types = {name: _numpy_type(dtype) for names, _, dtype in fields for name in names}
     yield encode_header({"vertex": (types, len(splats))}, comments)
     runs = [
@@ -120,18 +140,14 @@ def read_ply_points(path: str | os.PathLike[str]) -> tuple[Tensor, Tensor, Vecto
     with reading(path):
         ply = read_table(Path(path))
         if is_compressed(ply):
-            splats = decode_ply(ply)
+            splats = decode_ply(ply, path)
             return splats.means, sh_to_rgb(splats.sh0[:, 0]).clamp(0, 1), splats.origin
         if missing := [axis for axis in "xyz" if axis not in ply.names]:
-            raise ValueError(_diagnosis(ply, missing))
+            raise FormatError(_diagnosis(ply, missing))
         positions, origin = _positions(ply)
         points = _tensor(positions)
-        if {"red", "green", "blue"} <= {*ply.names}:
-            colors = _tensor(columns(ply.vertices, ["red", "green", "blue"]))
-            if ply.vertices["red"].dtype.str[1:] == "u2":
-                colors /= 65535
-            elif ply.vertices["red"].dtype.kind != "f" or (colors > 1).any():
-                colors /= 255
+        if {*_RGB} <= {*ply.names}:
+            colors = _rgb(ply)
         elif {*numbered("f_dc", 3)} <= {*ply.names}:
             colors = sh_to_rgb(_tensor(columns(ply.vertices, numbered("f_dc", 3))))
         else:
@@ -139,20 +155,22 @@ def read_ply_points(path: str | os.PathLike[str]) -> tuple[Tensor, Tensor, Vecto
         return points, colors.clamp(0, 1), origin
 
 
-def _decode_plain(ply: Ply) -> Splats:
+def _decode_plain(ply: Ply, source: Source) -> Splats:
     rest = numbered("f_rest", sum(name.startswith("f_rest_") for name in ply.names))
+    is_linear = "opacity_linear" in ply.names  # splat-transform's, which wins over `opacity`
+    is_rgb = "f_dc_0" not in ply.names and {*_RGB} <= {*ply.names}  # nerfstudio's
     fields = {
         "means": [*"xyz"],
         "quats": numbered("rot", 4),
         "log_scales": numbered("scale", 3 if "scale_2" in ply.names else 2),
-        "opacity_logits": ["opacity"],
-        "sh0": numbered("f_dc", 3),
+        "opacity_logits": ["opacity_linear" if is_linear else "opacity"],
+        "sh0": _RGB if is_rgb else numbered("f_dc", 3),
     }
     needed = [*rest, *(name for names in fields.values() for name in names)]
     if missing := [name for name in needed if name not in ply.names]:
-        raise ValueError(_diagnosis(ply, missing))
+        raise FormatError(_diagnosis(ply, missing))
     if len(rest) / 3 not in REST_COUNTS:
-        raise ValueError(
+        raise FormatError(
             f"it has {len(rest)} f_rest properties; SH degrees 0 to {MAX_SH_DEGREE} "
             f"have {', '.join(str(3 * count) for count in REST_COUNTS)}"
         )
@@ -163,6 +181,10 @@ def _decode_plain(ply: Ply) -> Splats:
     tables = dict(zip(fields, gather(ply.vertices, [*fields.values()]), strict=True))
     shapes = {"opacity_logits": (), "sh0": (1, 3), "shN": (per_channel, 3)}
     tables |= {name: tables[name].reshape(len(ply.vertices), *row) for name, row in shapes.items()}
+    if is_linear:
+        tables["opacity_logits"] = capped_logits(tables["opacity_logits"], source)
+    if is_rgb:
+        tables["sh0"] = rgb_to_sh(_rgb(ply))[:, None].numpy()
     positions, origin = _positions(ply)
     if any(origin):
         tables["means"] = positions
@@ -174,6 +196,15 @@ def _positions(ply: Ply) -> tuple[NDArray[np.floating], Vector]:
     positions = columns(ply.vertices, "xyz")
     origin = metadata.origin_in(metadata.from_comments(ply.comments))
     return (positions, origin) if any(origin) else localised(positions)
+
+
+def _rgb(ply: Ply) -> Tensor:
+    """[N, 3] in 0..1, from bytes, 16 bits, or floats that run to 1 or to 255."""
+    colors, kind = _tensor(columns(ply.vertices, _RGB)), ply.vertices["red"].dtype
+    if kind.str[1:] == "u2":
+        return colors / 65535
+    # A trainer's floats may overshoot 1 a little.
+    return colors / 255 if kind.kind != "f" or (colors > 4).any() else colors
 
 
 def _tensor(values: NDArray[np.generic]) -> Tensor:

@@ -12,6 +12,7 @@ import torch
 from torch import Tensor
 
 from splatwise.core.attributes import TYPES, type_name
+from splatwise.core.unpacking import FormatError
 from splatwise.formats.metadata import KEY
 from splatwise.formats.ply_table import MAX_PROPERTIES, Ply, columns, numbered
 
@@ -48,12 +49,12 @@ def read_attributes(ply: Ply) -> dict[str, Tensor]:
     present = {*ply.names}
     for name, dtype, shape in _descriptions(ply.comments):
         if name in attributes:
-            raise ValueError(f"its header describes the attribute {name!r} twice")
+            raise FormatError(f"its header describes the attribute {name!r} twice")
         properties = _properties(name, *shape or [1])
         if missing := [each for each in properties if each not in present]:
-            raise ValueError(f"it lacks the property {missing[0]} of its attribute {name!r}")
+            raise FormatError(f"it lacks the property {missing[0]} of its attribute {name!r}")
         if (beyond := f"attr_{name}_{len(properties)}") in present:
-            raise ValueError(f"it has the property {beyond}, past the width of {name!r}")
+            raise FormatError(f"it has the property {beyond}, past the width of {name!r}")
         values = _values(ply, properties, dtype)
         if dtype == torch.int64 and present.intersection(_high(properties)):
             values += _values(ply, _high(properties), dtype) << 32
@@ -72,7 +73,7 @@ def _descriptions(comments: Sequence[str]) -> Iterator[tuple[str, torch.dtype, l
             case [name, kind, width] if kind in TYPES and _is_width(width):
                 yield name, TYPES[kind], [int(width)]
             case _:
-                raise ValueError(
+                raise FormatError(
                     f"its header is damaged at the comment {comment[:80]!r}: expected a name, "
                     f"one of {', '.join(TYPES)}, and perhaps a width from 1 to {MAX_PROPERTIES}"
                 )
@@ -97,5 +98,7 @@ def _values(ply: Ply, properties: Sequence[str], dtype: torch.dtype) -> Tensor:
     table = torch.from_numpy(stored.astype(stored.dtype.newbyteorder("="), order="C"))
     values = table.to(dtype)
     if not dtype.is_floating_point and not np.array_equal(values.numpy(), stored):
-        raise ValueError(f"its property {properties[0]} has values that are no {type_name(values)}")
+        raise FormatError(
+            f"its property {properties[0]} has values that are no {type_name(values)}"
+        )
     return values

@@ -16,6 +16,7 @@ from numpy.lib.recfunctions import structured_to_unstructured
 from numpy.typing import DTypeLike, NDArray
 
 from splatwise.core.errors import InputError
+from splatwise.core.unpacking import FormatError
 
 _BYTE_ORDERS = {"ascii": "=", "binary_little_endian": "<", "binary_big_endian": ">"}
 _TYPES = {
@@ -74,7 +75,7 @@ def read_table(path: Path) -> Ply:
         encoding, elements, comments = _read_header(file)
         counts = {element.name: element.count for element in elements}
         if "vertex" not in counts:
-            raise ValueError("it has no vertex element")
+            raise FormatError("it has no vertex element")
         tables = {}
         for element in elements:
             tables[element.name] = _read_rows(file, element, encoding)
@@ -157,7 +158,7 @@ def _read_header(file: BinaryIO) -> tuple[str, list[_Element], list[str]]:
     start = file.read(_FIRST_LINE_BYTES)
     if not (magic := _MAGIC.match(start)):
         shown = repr(start[:40]).removeprefix("b")
-        raise ValueError(f"not a PLY file: it starts with {shown}, not with the line 'ply'")
+        raise FormatError(f"not a PLY file: it starts with {shown}, not with the line 'ply'")
     file.seek(magic.end())
     encoding = ""
     comments: list[str] = []
@@ -169,7 +170,7 @@ def _read_header(file: BinaryIO) -> tuple[str, list[_Element], list[str]]:
                 return encoding, elements, comments
             case ["format", name, _] if name in _BYTE_ORDERS:
                 encoding = name
-            case ["element", name, count] if count.isdecimal():
+            case ["element", name, count] if count.isdecimal() and len(count) < 100:
                 elements.append(_Element(name, int(count)))
             case ["property", "list", _, _, _] if elements:
                 elements[-1].has_lists = True
@@ -178,18 +179,20 @@ def _read_header(file: BinaryIO) -> tuple[str, list[_Element], list[str]]:
             case ["comment" | "obj_info", *words]:
                 comments.append(" ".join(words))
             case [_, *_]:
-                raise ValueError(f"its header is damaged at the line {line[:80]!r}")
-    raise ValueError("it is truncated or damaged: its header has no end_header line")
+                raise FormatError(f"its header is damaged at the line {line[:80]!r}")
+    raise FormatError("it is truncated or damaged: its header has no end_header line")
 
 
 def _read_rows(file: BinaryIO, element: _Element, encoding: str) -> NDArray[Any]:
     if len(element.columns) > MAX_PROPERTIES:
-        raise ValueError(f"its {element.name} element has over {MAX_PROPERTIES} properties")
+        raise FormatError(f"its {element.name} element has over {MAX_PROPERTIES} properties")
+    if len(dict(element.columns)) < len(element.columns):
+        raise FormatError(f"its {element.name} element has a property more than once")
     dtype = np.dtype([(name, _BYTE_ORDERS[encoding] + kind) for name, kind in element.columns])
     if element.count == 0:
         return np.empty(0, dtype)
     if element.has_lists or not element.columns:
-        raise ValueError(f"its {element.name} element is not a table of single numbers")
+        raise FormatError(f"its {element.name} element is not a table of single numbers")
     # Checked before reading, so that a damaged count cannot ask for a huge array.
     room = os.fstat(file.fileno()).st_size - file.tell()
     row_bytes = len(element.columns) if encoding == "ascii" else dtype.itemsize
@@ -204,5 +207,5 @@ def _read_rows(file: BinaryIO, element: _Element, encoding: str) -> NDArray[Any]
                 return np.loadtxt(lines, dtype, comments=None, ndmin=1)
             except ValueError as error:
                 cause = str(error).partition("; use ")[0].replace("the dtype passed", "its header")
-                raise ValueError(f"its {element.name} rows are damaged: {cause}") from error
-    raise ValueError(f"it is truncated: too short for its {element.count:,} {element.name} rows")
+                raise FormatError(f"its {element.name} rows are damaged: {cause}") from error
+    raise FormatError(f"it is truncated: too short for its {element.count:,} {element.name} rows")

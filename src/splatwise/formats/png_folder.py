@@ -5,7 +5,7 @@ from pathlib import Path
 
 from splatwise.compression.png_compression import decode_tables, encode_tables
 from splatwise.core.splats import Splats, as_ellipsoids
-from splatwise.core.unpacking import META, parse_json
+from splatwise.core.unpacking import META, FormatError, parse_json
 from splatwise.formats import metadata
 from splatwise.formats.rows import FIELDS, from_arrays
 
@@ -23,6 +23,8 @@ def encode_png_folder(splats: Splats) -> dict[str, bytes]:
 
 def read_png_folder(folder: Path) -> Splats:
     tables = decode_tables(folder)
+    if missing := [name for name in _TABLES if name not in tables and name != "shN"]:
+        raise FormatError(f"it lacks tables that Gaussian splats need: {', '.join(missing)}")
     tables.setdefault("shN", tables["means"].new_empty(len(tables["means"]), 0, 3))
     splats = from_arrays(**{field: tables[name].float() for name, field in _TABLES.items()})
     entry = parse_json((folder / META).read_bytes())["means"]

@@ -9,6 +9,7 @@ import torch
 from numpy.typing import ArrayLike, NDArray
 
 from splatwise.core.splats import MAX_SH_DEGREE, Splats, Vector, choose_origin
+from splatwise.core.unpacking import FormatError
 
 REST_COUNTS = [(degree + 1) ** 2 - 1 for degree in range(MAX_SH_DEGREE + 1)]  # rows of `shN`
 _ROW_SHAPES: dict[str, list[tuple[int, ...]]] = {
@@ -31,7 +32,7 @@ def from_arrays(**arrays: ArrayLike) -> Splats:
     for name, table in tables.items():
         allowed = [[*tables["means"].shape[:1], *row] for row in _ROW_SHAPES[name]]
         if [*table.shape] not in allowed or not table.ndim:
-            raise ValueError(
+            raise FormatError(
                 f"{name} has shape {[*table.shape]}; expected {' or '.join(map(str, allowed))}"
             )
     return Splats(**tables)

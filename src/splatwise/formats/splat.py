@@ -9,6 +9,7 @@ from torch.nn.functional import normalize
 from splatwise.core.activations import sigmoid
 from splatwise.core.morton import morton_order
 from splatwise.core.splats import Splats, as_ellipsoids, rgb_to_sh, sh_to_rgb
+from splatwise.core.unpacking import FormatError
 from splatwise.formats.quantising import logits_of
 from splatwise.formats.rows import from_arrays
 
@@ -32,12 +33,12 @@ def encode_splat(splats: Splats, *, rounded: bool = True) -> bytes:
 
 def read_splat(path: Path) -> Splats:
     if path.stat().st_size % _RECORD.itemsize:
-        raise ValueError(f"it is truncated: its size is no multiple of {_RECORD.itemsize} bytes")
+        raise FormatError(f"it is truncated: its size is no multiple of {_RECORD.itemsize} bytes")
     records = np.fromfile(path, _RECORD)
     # With no header to go by, this is what gives away a file of another kind.
     quats = (records["quat"].astype(np.float32) - 128) / 128
     if 2 * np.count_nonzero(abs(np.einsum("ij,ij->i", quats, quats) - 1) > 0.1) > len(quats):
-        raise ValueError("not a .splat file: most of its rotations are not of unit length")
+        raise FormatError("not a .splat file: most of its rotations are not of unit length")
     rgba = records["rgba"] / np.float32(255)
     return from_arrays(
         means=records["mean"],

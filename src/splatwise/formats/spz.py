@@ -13,7 +13,7 @@ from torch import Tensor
 from splatwise.core.activations import sigmoid
 from splatwise.core.morton import morton_order
 from splatwise.core.splats import Splats, as_ellipsoids
-from splatwise.core.unpacking import parse_json
+from splatwise.core.unpacking import FormatError, parse_json
 from splatwise.formats import metadata
 from splatwise.formats.quantising import (
     Bytes,
@@ -39,7 +39,10 @@ _SHIFTS = np.array([20, 10, 0], np.uint32)
 
 def encode_spz(splats: Splats, version: int) -> bytes:
     """The file's bytes, in Morton order, for float32 Gaussians on the CPU."""
-    extra = {name: values for name, values in metadata.of(splats).items() if name != "antialiased"}
+    # Other readers warn of a record in version 4, and three.js refuses one in version 3.
+    stored = {name: values for name, values in metadata.of(splats).items() if name != "antialiased"}
+    needed = version >= 4 and (any(splats.origin) or splats.flat)
+    records = {_METADATA_RECORD: json.dumps(stored).encode()} if needed else {}
     splats = as_ellipsoids(splats)[morton_order(splats.means)]
     splats = splats.transformed(_to_ours(_USUAL_AXES).T)
     fraction_bits = _fraction_bits(splats)
@@ -53,12 +56,14 @@ def encode_spz(splats: Splats, version: int) -> bytes:
         _pack_rotations(splats.quats),
         rest.round_().mul_(_SH_STEP).add_(128).clamp_(0, 255).byte().numpy(),
     ]
-    records = {_METADATA_RECORD: json.dumps(extra).encode()} if extra else {}
     return pack(Spz(version, fraction_bits, splats.staging.antialiased, records, streams))
 
 
 def read_spz(path: Path) -> Splats:
     spz = unpack(path.read_bytes())
+    if spz.has_levels:
+        cause = "Spark's levels of detail are drawn all at once: export it without them"
+        warnings.warn(f"{path}: {cause}", stacklevel=2)
     positions, alphas, colors, scales, rotations, rest = spz.streams
     fixed = np.zeros((len(positions), 3, 4), np.uint8)
     fixed[..., 1:] = positions.reshape(-1, 3, 3)  # in the top of a word, which extends the sign
@@ -82,7 +87,7 @@ def read_spz(path: Path) -> Splats:
 def _to_ours(axes: int) -> NDArray[np.float64]:
     """The matrix from a numbered convention to right, down, forward."""
     if axes > 16:
-        raise ValueError(f"its coordinate system, number {axes}, is unknown")
+        raise FormatError(f"its coordinate system, number {axes}, is unknown")
     across = "LR"[(axes - 1) & 1]
     others = ["DB", "UB", "DF", "UF", "FD", "FU", "BD", "BU"][(axes - 1) >> 1]
     directions = dict(zip("RDFLUB", [*np.eye(3), *-np.eye(3)], strict=True))
@@ -104,7 +109,7 @@ def _fraction_bits(splats: Splats) -> int:
     reach = float(splats.means.abs().max())
     room = math.floor(math.log2((2**23 - 1) / max(reach, 1e-9)))
     if room < 0:
-        raise ValueError(f"SPZ holds coordinates up to {2**23 - 1:,}, but one is {reach:,.0f}")
+        raise FormatError(f"SPZ holds coordinates up to {2**23 - 1:,}, but one is {reach:,.0f}")
     # A step of 1/32 of the median radius does not show.
     wanted = math.ceil(5 - float(log_radii.median().clamp(-20, 20)) / math.log(2))
     if room < min(wanted, MOST_FRACTION_BITS) - 4:

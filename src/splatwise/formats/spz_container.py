@@ -15,7 +15,7 @@ from dataclasses import dataclass
 import numpy as np
 import torch
 
-from splatwise.core.unpacking import check_size
+from splatwise.core.unpacking import FormatError, check_size, decoding
 from splatwise.formats.quantising import Bytes
 from splatwise.formats.rows import REST_COUNTS, model_bytes
 
@@ -30,7 +30,7 @@ _HEADER = struct.Struct("<4sIIBBBB")  # magic, version, count, degree, fraction,
 _CONTENTS_AT = struct.Struct("<I12x")  # the rest of version 4's header
 _SIZES = struct.Struct("<QQ")  # of a stream: packed, unpacked
 _RECORD = struct.Struct("<II")  # type, length
-_ANTIALIASED, _HAS_RECORDS = 1, 2
+_ANTIALIASED, _HAS_RECORDS, _HAS_LEVELS = 1, 2, 128
 _MOST_RECORD_BYTES = 1 << 20  # of extension records that are searched
 
 
@@ -41,6 +41,7 @@ class Spz:
     antialiased: bool
     records: dict[int, bytes]  # extensions, by type
     streams: Sequence[Bytes]  # [N, bytes]: positions, alphas, colours, scales, rotations, SH
+    has_levels: bool = False  # of detail, as Spark writes them: coarse Gaussians among the fine
 
 
 def pack(spz: Spz) -> bytes:
@@ -61,48 +62,57 @@ def pack(spz: Spz) -> bytes:
 
 def unpack(data: bytes) -> Spz:
     file = gzip.GzipFile(fileobj=io.BytesIO(data)) if data[:2] == b"\x1f\x8b" else io.BytesIO(data)
-    if not (header := file.read(_HEADER.size)).startswith(_MAGIC):
-        raise ValueError("not an SPZ file: it does not start with 'NGSP'")
+
+    def read(size: int) -> bytes:
+        with decoding():
+            return file.read(size)
+
+    if not (header := read(_HEADER.size)).startswith(_MAGIC):
+        raise FormatError("not an SPZ file: it does not start with 'NGSP'")
+    if len(header) < _HEADER.size:
+        raise FormatError("it is truncated within its header")
     _, version, count, degree, fraction_bits, flags, stream_count = _HEADER.unpack(header)
     if version not in (2, 3, 4):
-        raise ValueError(f"it is SPZ version {version}; versions 2 to 4 can be read")
+        raise FormatError(f"it is SPZ version {version}; versions 2 to 4 can be read")
     if degree >= len(REST_COUNTS) or fraction_bits > MOST_FRACTION_BITS + 1:
-        raise ValueError(
+        raise FormatError(
             f"its header is damaged: SH degree {degree}, {fraction_bits} fraction bits"
         )
     check_size(model_bytes(count, REST_COUNTS[degree]), len(data))
     widths = [9, 1, 3, 3, 3 if version == 2 else 4, 3 * REST_COUNTS[degree]]
 
     if version < 4:
-        streams = [file.read(count * width) for width in widths]
-        records = file.read(_MOST_RECORD_BYTES)  # reaching the end also checks gzip's CRC
+        streams = [read(count * width) for width in widths]
+        records = read(_MOST_RECORD_BYTES)  # reaching the end also checks gzip's CRC
     else:
-        (start,) = _CONTENTS_AT.unpack_from(data, _HEADER.size)
+        with decoding("it is truncated within its header"):
+            (start,) = _CONTENTS_AT.unpack_from(data, _HEADER.size)
         records = data[_HEADER.size + _CONTENTS_AT.size : start][:_MOST_RECORD_BYTES]
         streams = _frames(data, start, stream_count, [count * width for width in widths])
     if [*map(len, streams)] != [count * width for width in widths]:
-        raise ValueError(f"it is truncated: too short for its {count:,} Gaussians")
+        raise FormatError(f"it is truncated: too short for its {count:,} Gaussians")
     tables = [
         np.frombuffer(stream, np.uint8).reshape(count, width)
         for stream, width in zip(streams, widths, strict=True)
     ]
     found = _records(records) if flags & _HAS_RECORDS else {}
-    return Spz(version, fraction_bits, bool(flags & _ANTIALIASED), found, tables)
+    antialiased, has_levels = bool(flags & _ANTIALIASED), bool(flags & _HAS_LEVELS)
+    return Spz(version, fraction_bits, antialiased, found, tables, has_levels)
 
 
 def _frames(data: bytes, start: int, stream_count: int, sizes: list[int]) -> list[bytes]:
     """The streams of `sizes` bytes. An empty one has no frame."""
     at = start + stream_count * _SIZES.size
+    if at > len(data):
+        raise FormatError("it is truncated: too short for its table of contents")
     contents = _SIZES.iter_unpack(data[start:at])
     streams = []
     for size in sizes:
         packed, stated = next(contents, (0, 0)) if size else (0, 0)
         if stated != size:
-            raise ValueError("its table of contents does not match its header")
-        try:
+            raise FormatError("its table of contents does not match its header")
+        with decoding():
             streams.append(zstd.ZstdDecompressor().decompress(data[at : at + packed], size))
-        except zstd.ZstdError as error:
-            raise ValueError(f"it is damaged ({error})") from error
         at += packed
     return streams
 
