@@ -82,12 +82,12 @@ def random_model(count: int) -> Splats:
 
 
 def scorer(capture: Path) -> Callable[[Splats], float]:
-    views = splatwise.load_capture(capture).views
+    photos = splatwise.load_capture(capture)
     eyes = torch.stack([view.camera.viewmat.inverse()[:3, 3] for view in views])
     radius = float((eyes - eyes.mean(dim=0)).norm(dim=1).max())
 
     def score(splats: Splats) -> float:
-        scores = evaluate(splats, hold_out(views)[1], Matting(), scene_scale=radius)
+        scores = evaluate(splats, hold_out(photos)[1], Matting(), scene_scale=radius)
         return float(scores["psnr"])
 
     return score

@@ -35,7 +35,8 @@ class SplitOutliers(splatwise.Densifier):
 
 
 def make_trainer(capture: Path, steps: int, resume: Path | None = None) -> splatwise.Trainer:
-    photos, config = splatwise.load_capture(capture), splatwise.TrainConfig(steps=steps, eval=True)
+    photos = splatwise.load_capture(capture)
+    config = splatwise.TrainConfig(steps=steps, eval=True, checkpoint_every=100)
     return splatwise.Trainer(photos, config, densifier=SplitOutliers(), resume=resume)
 
 

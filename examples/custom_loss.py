@@ -27,7 +27,7 @@ class SmoothDepth(splatwise.Loss):
 def make_trainer(capture: Path, steps: int, resume: Path | None = None) -> splatwise.Trainer:
     return splatwise.Trainer(
         splatwise.load_capture(capture),
-        splatwise.TrainConfig(steps=steps, eval=True),
+        splatwise.TrainConfig(steps=steps, eval=True, checkpoint_every=100),
         losses=[splatwise.PhotometricLoss(), SmoothDepth()],
         resume=resume,
     )

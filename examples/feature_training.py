@@ -31,7 +31,7 @@ def make_trainer(capture: Path, steps: int, resume: Path | None = None) -> splat
     start = splatwise.splats_from_points(photos.points, photos.colors, sh_degree=0)
     return splatwise.Trainer(
         photos,
-        splatwise.TrainConfig(steps=steps, eval=True),
+        splatwise.TrainConfig(steps=steps, eval=True, checkpoint_every=100),
         start=replace(start, attributes={"features": torch.zeros(len(start), FEATURES)}),
         losses=[splatwise.PhotometricLoss(), Segmentation()],
         resume=resume,

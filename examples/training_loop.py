@@ -27,7 +27,7 @@ def read_scene(path: Path, size: int) -> Scene:
     capture = splatwise.load_capture(path, max_size=size)
     if any(view.camera.fisheye for view in capture.views):
         raise SystemExit("This loop draws through pinholes; use `splatwise train` for a fisheye.")
-    views = [(view.camera, view.photo()) for view in capture.views]
+    views = [(view.camera, view.photo()) for view in capture.train_views]
     start = splatwise.splats_from_points(capture.points, capture.colors, sh_degree=1)
     return Scene(views, start, capture.scale, capture.origin)
 

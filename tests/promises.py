@@ -44,7 +44,8 @@ MODULES = {"": None, "spatial": None, "version": ["SPLATWISE_VERSION"], **GSPLAT
 # Members that only Splatwise's other packages are meant to use.
 INTERNAL = {
     "Camera": {"_settled"},
-    "View": {"lens", "upright", "pixels", "rectify"},
+    "View": {"lens", "upright", "mask", "to_srgb", "pixels", "rectify"},
+    "Capture": {"left_out", "folder"},
     "Plan": {"views", "photo_side"},
     "Densifier": {"allows_lazy_adam", "observe", "wants_screens"},
     "GaussianModel": {

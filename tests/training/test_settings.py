@@ -131,7 +131,7 @@ def test_a_damaged_file_is_read_or_refused(tmp_path, damage):
     [
         ({"depth_weight": 0.1}, {"depth": Path("depth")}),
         ({"lr": LearningRates(poses=0.1)}, {"refine_poses": True}),
-        ({"mask_mode": "transparent"}, {"masks": Path("masks")}),
+        ({"mask_mode": "transparent", "auto_masks": False}, {"masks": Path("masks")}),
         ({"eval_steps": (5,)}, {"eval": True}),
     ],
 )

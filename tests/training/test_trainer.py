@@ -134,11 +134,11 @@ def test_opacities_do_not_depend_on_the_thread_count(set_threads):
 
 
 def test_every_eighth_photo_by_name_is_held_out(capture):
-    training, held_out = hold_out(capture.views[::-1])
+    training, held_out = hold_out(replace(capture, views=capture.views[::-1]))
     assert held_out == [capture.views[0], capture.views[8]]
     assert training == [*capture.views[1:8], capture.views[9]]
     with pytest.raises(InputError, match="2 photos"):
-        hold_out(capture.views[:1])
+        hold_out(replace(capture, views=capture.views[:1]))
 
 
 def test_a_point_cloud_takes_the_place_of_the_captures_points(tmp_path):

@@ -1,6 +1,7 @@
 """What every dataset reader returns."""
 
-from dataclasses import dataclass, replace
+from collections.abc import Mapping
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 
 import numpy as np
@@ -10,6 +11,7 @@ from torch.nn.functional import pad
 
 from splatwise.captures.lens import Lens
 from splatwise.captures.photos import Pixels, read_photo, resize, unpremultiplied
+from splatwise.captures.strays import eyes_of, remote
 from splatwise.core.camera import Camera
 
 
@@ -33,6 +35,8 @@ class View:
     camera: Camera
     lens: Lens | None = None  # what the photo was taken through, if it needs undistorting
     upright: bool = False  # whether the pose is of the photo as its EXIF tag turns it
+    mask: Path | None = None  # as a transforms.json names it
+    to_srgb: bool = True  # whether the file's colour profile is followed
 
     def photo(self, *, alpha: bool = False) -> Tensor:
         """uint8 [camera.height, camera.width, 3], decoded on each call. Alpha goes over black.
@@ -43,16 +47,14 @@ class View:
         if not alpha:
             return torch.from_numpy(np.ascontiguousarray(self.pixels()[..., :3]))
         if self.lens is None:  # premultiplying would round the colours of faint pixels
-            size = self.camera.width, self.camera.height
-            pixels = read_photo(self.path, upright=self.upright, size=size, premultiplied=False)
+            pixels = self._read(premultiplied=False)
         else:
             pixels = unpremultiplied(self.pixels())
         return pad(torch.from_numpy(pixels), (0, 4 - pixels.shape[-1]), value=255)
 
     def pixels(self) -> Pixels:
         """The photo on the camera's grid: RGB, or premultiplied RGBA if it is see-through."""
-        size = self.camera.width, self.camera.height
-        return self.rectify(read_photo(self.path, upright=self.upright, size=size))
+        return self.rectify(self._read(premultiplied=True))
 
     def rectify(self, pixels: Pixels) -> Pixels:
         """Bring pixels that line up with the file's, such as a mask's, onto the camera's grid."""
@@ -62,6 +64,15 @@ class View:
     def resized(self, width: int, height: int) -> "View":
         """The same view, with its camera and its photo at another size."""
         return replace(self, camera=self.camera.resized(width, height))
+
+    def _read(self, *, premultiplied: bool) -> Pixels:
+        return read_photo(
+            self.path,
+            upright=self.upright,
+            size=(self.camera.width, self.camera.height),
+            premultiplied=premultiplied,
+            to_srgb=self.to_srgb,
+        )
 
 
 @dataclass(frozen=True, eq=False)
@@ -77,6 +88,8 @@ class Capture:
         origin: What cameras and points are relative to. It is zero unless float32 cannot hold
             the coordinates, as in a survey.
         guessed: Whether the points were found by comparing the photos, for want of any others.
+        test_views: The capture's own test split, which `Trainer` never trains on. Where a list
+            names them they are among `views`; those of a `transforms_test.json` are not.
 
     Example:
         >>> capture = splatwise.load_capture("garden")  # doctest: +SKIP
@@ -90,12 +103,25 @@ class Capture:
     # Cameras and points are relative to this. Zero unless float32 cannot hold the coordinates.
     origin: tuple[float, float, float] = (0.0, 0.0, 0.0)
     guessed: bool = False  # the points are good enough to start from, but not to measure by
+    test_views: tuple[View, ...] = ()
+    # Photos that are listed but not used, by name, with their views if any could be made.
+    left_out: Mapping[str, View | None] = field(default_factory=dict)
+    folder: Path | None = None  # where to look for masks
+
+    @property
+    def train_views(self) -> tuple[View, ...]:
+        """`views`, less the capture's own test photos."""
+        tested = {view.path for view in self.test_views}
+        return tuple(view for view in self.views if view.path not in tested)
 
     @property
     def scale(self) -> float:
-        """The scene's size in its own units: a little over the radius that holds the cameras."""
-        viewmats = np.stack([view.camera.viewmat.double().numpy() for view in self.views])
-        eyes = np.linalg.inv(viewmats)[:, :3, 3]
+        """The scene's size in its own units: a little over the radius that holds the cameras.
+
+        A few cameras that lie far from all the others do not count.
+        """
+        eyes = eyes_of([view.camera for view in self.views])
+        eyes = eyes[~remote(eyes, self.points)]
         middle = eyes.mean(axis=0)
         scale = 1.1 * np.linalg.norm(eyes - middle, axis=1).max()
         if len(self.points):

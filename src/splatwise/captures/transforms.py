@@ -6,55 +6,55 @@ import posixpath
 import warnings
 from collections import ChainMap
 from collections.abc import Iterator, Mapping
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import Any
 
 import numpy as np
-from numpy.typing import NDArray
 from scipy.spatial.transform import Rotation
 
-from splatwise.captures.clouds import read_cloud
+from splatwise.captures.clouds import Cloud, cloud_among, read_cloud
 from splatwise.captures.colmap import ColmapCamera, ColmapImage, Model
 from splatwise.captures.colmap.model import PARAMETERS
-from splatwise.captures.folders import find_photos, is_inside, photo_folder
+from splatwise.captures.folders import find_photos, is_inside, local_name, photo_folder
 from splatwise.captures.photos import photo_size
 from splatwise.core.errors import InputError
 
 _MOST_BYTES = 1 << 29  # a frame takes about 1 kB
-_DEEPEST = 8  # parts of a path from another machine that may lie within the capture
 _USUAL_SEEDS = ("sparse_pc.ply", "init.ply")  # nerfstudio's and Brush's
 _PERSPECTIVE = ("SIMPLE_PINHOLE", "PINHOLE", "SIMPLE_RADIAL", "RADIAL", "OPENCV", "FULL_OPENCV")
+_PERSPECTIVE += ("PERSPECTIVE",)
 _FISHEYE = ("FISHEYE", "SIMPLE_RADIAL_FISHEYE", "RADIAL_FISHEYE", "OPENCV_FISHEYE")
 _DISTORTION_PARAMS = ("k1", "k2", "k3", "k4", "p1", "p2")  # the order of nerfstudio's list
 _FROM_OPENGL = np.array([1, -1, -1])  # those cameras look along -z, with y up
 
 
-def read_transforms(path: Path, downscale: int) -> tuple[Model, dict[str, Path], int]:
-    """The file as a sparse model, each photo that exists, and the N of their `images_N` folder.
+def read_table(path: Path) -> dict[str, Any]:
+    with _blaming(f"{path}"):
+        return _parsed(path)
+
+
+def read_frames(
+    path: Path, table: dict[str, Any], downscale: int
+) -> tuple[Model, dict[str, Path], int]:
+    """The frames as a model with no points, each photo that exists, and the N of their `images_N`.
 
     Coordinates stay the file's own. Names are relative to the folder that holds all the photos.
     """
-    with _blaming(f"{path}"):
-        table = _parsed(path)
     frames = {}
     for number, frame in enumerate(table["frames"], 1):
         with _blaming(f"{path}, frame {number}"):
-            frames[_local(path.parent, _text(frame, "file_path"))] = number, ChainMap(frame, table)
+            name = local_name(path.parent, _text(frame, "file_path"))
+        frames[name] = number, ChainMap(frame, table)
     if len(frames) < len(table["frames"]):
         warnings.warn(f"{path} poses some photos twice; using the last", stacklevel=3)
-    if any("mask_path" in frame for _, frame in frames.values()):
-        warnings.warn(
-            f"{path} names masks, which apply only if the setting `masks` is their folder",
-            stacklevel=3,
-        )
 
     inner = posixpath.commonpath([posixpath.dirname(n) for n in frames if is_inside(n)] or [""])
     folder, factor = path.parent / inner, 1
     if inner == "images":
         folder, factor = photo_folder(path.parent, downscale)
     frames = {name.removeprefix(inner and inner + "/"): frame for name, frame in frames.items()}
-    found = find_photos(folder, list(frames))
+    found = find_photos(folder, list(frames), path.parent)
 
     cameras: dict[ColmapCamera, int] = {}
     images, files = [], {}
@@ -62,14 +62,36 @@ def read_transforms(path: Path, downscale: int) -> tuple[Model, dict[str, Path],
         number, frame = frames[name]
         if file.name.startswith(posixpath.basename(name) + "."):  # Blender leaves off the suffix
             name += file.suffix
-        width, height = photo_size(file)
+        width = height = 1
+        with suppress(InputError):  # the loader leaves that photo out, and says why
+            width, height = photo_size(file)
         with _blaming(f"{path}, frame {number}"):
             intrinsics = _intrinsics(frame, width * factor, height * factor)
             images.append(
                 ColmapImage(name, cameras.setdefault(intrinsics, len(cameras)), *_pose(frame))
             )
         files[name] = file
-    return Model(dict(enumerate(cameras)), images, *_seeds(path, table)), files, factor
+    no_points = np.empty((0, 3)), np.empty((0, 3), np.uint8)
+    return Model(dict(enumerate(cameras)), images, *no_points), files, factor
+
+
+def read_seeds(path: Path, table: dict[str, Any]) -> Cloud:
+    """The cloud that the file names, or else one that lies beside it."""
+    if named := table.get("ply_file_path"):
+        with _blaming(f"{path}"):
+            name = local_name(path.parent, _text(table, "ply_file_path"))
+            found = is_inside(name) and (path.parent / name).is_file()
+        if found:
+            return read_cloud(path.parent / name)
+        warnings.warn(f"{path} names the points {named}, which are not in its folder", stacklevel=3)
+    return cloud_among([path.parent], first=_USUAL_SEEDS)
+
+
+def frame_values(table: Mapping[str, Any], key: str) -> dict[str, str]:
+    """By `file_path`, the text that a frame, or else the whole file, has under `key`."""
+    frames = (ChainMap(frame, {**table}) for frame in table["frames"] if isinstance(frame, dict))
+    pairs = ((frame.get("file_path"), frame.get(key)) for frame in frames)
+    return {a: b for a, b in pairs if isinstance(a, str) and isinstance(b, str) and b}
 
 
 def _parsed(path: Path) -> dict[str, Any]:
@@ -84,24 +106,16 @@ def _parsed(path: Path) -> dict[str, Any]:
     return table
 
 
-def _local(root: Path, name: str) -> str:
-    """A path relative to `root`. One from another machine is cut to the end that exists here."""
-    name = posixpath.normpath(name.replace("\\", "/"))
-    if is_inside(name):
-        return name
-    parts = name.split("/")[1:][-_DEEPEST:]
-    tails = ("/".join(parts[start:]) for start in range(len(parts)))
-    return next((tail for tail in tails if is_inside(tail) and (root / tail).is_file()), name)
-
-
 def _pose(frame: Mapping[str, Any]) -> tuple[tuple[float, ...], tuple[float, ...]]:
     """World to camera, as a quaternion (wxyz) and a translation."""
     try:
         matrix = np.array(frame.get("transform_matrix"), np.float64)
     except (TypeError, ValueError):
         matrix = np.empty(0)
-    if matrix.shape not in ((4, 4), (3, 4)) or not np.isfinite(matrix).all():
-        raise ValueError("transform_matrix must be 3 or 4 rows of 4 finite numbers")
+    if matrix.shape not in ((4, 4), (3, 4)):
+        raise ValueError("transform_matrix must be 3 or 4 rows of 4 numbers")
+    if not np.isfinite(matrix).all():
+        return (math.nan,) * 4, (math.nan,) * 3
     if matrix[3:, :3].any():
         raise ValueError("the last row of transform_matrix is not 0 0 0 1; is it transposed?")
     axes = matrix[:3, :3] * _FROM_OPENGL
@@ -126,6 +140,7 @@ def _intrinsics(frame: ChainMap[str, Any], width: int, height: int) -> ColmapCam
     params |= {"cx": _number(frame, "cx", width / 2), "cy": _number(frame, "cy", height / 2)}
 
     kind = "OPENCV" if frame.get("camera_model") is None else _text(frame, "camera_model")
+    kind = kind.strip().upper()
     if frame.get("latlong") or frame.get("equirectangular"):
         kind = "EQUIRECTANGULAR"
     if kind not in _PERSPECTIVE + _FISHEYE or "ftheta_p0" in frame:
@@ -151,34 +166,19 @@ def _focal(table: Mapping[str, Any], axis: str, side: int) -> float | None:
         return _number(table, f"fl_{axis}", 0)
     if table.get(key := f"camera_angle_{axis}") is None:
         return None
-    if not 0 < (angle := _number(table, key, 0)) < math.pi:
+    if (angle := _number(table, key, 0)) <= 0 or angle >= math.pi:
         raise ValueError(f"{key} must be in radians, between 0 and pi, not {angle}")
     return side / 2 / math.tan(angle / 2)
-
-
-def _seeds(path: Path, table: dict[str, Any]) -> tuple[NDArray[np.float64], NDArray[np.uint8]]:
-    names = list(_USUAL_SEEDS)
-    if named := table.get("ply_file_path"):
-        with _blaming(f"{path}"):
-            names = [_local(path.parent, _text(table, "ply_file_path"))]
-    for name in names:
-        with _blaming(f"{path}"):
-            found = is_inside(name) and (path.parent / name).is_file()
-        if found:
-            return read_cloud(path.parent / name)
-    if named:
-        warnings.warn(f"{path} names the points {named}, which are not in its folder", stacklevel=4)
-    return np.empty((0, 3)), np.empty((0, 3), np.uint8)
 
 
 def _number(table: Mapping[str, Any], key: str, default: float) -> float:
     value = default if table.get(key) is None else table[key]
     try:
-        if not isinstance(value, bool) and math.isfinite(number := float(value)):
-            return number
+        if not isinstance(value, bool):
+            return float(value)
     except (TypeError, ValueError):
         pass
-    raise ValueError(f"{key} must be a finite number, not {value!r:.40}")
+    raise ValueError(f"{key} must be a number, not {value!r:.40}")
 
 
 def _text(table: Any, key: str) -> str:

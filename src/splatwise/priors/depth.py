@@ -37,7 +37,7 @@ class Priors:
     ) -> None:
         if any(view.camera.fisheye for view in views):
             raise InputError("depth maps cannot be used with a wide fisheye lens")
-        self.files = find_companions(folder, views, "depth map", SUFFIXES, every=False)
+        self.files = find_companions(folder, views, "depth map", SUFFIXES)
         self._points = points[:: len(points) // _MOST_POINTS + 1].double().numpy()
         self._values = lru_cache(_KEPT)(self._read)
         if not len(points) and kind != "metric":

@@ -60,7 +60,7 @@ class TrainConfig:
     model: Literal["3dgs", "2dgs"] = "3dgs"
     """Ellipsoids, or flat discs that follow surfaces."""
     eval: bool = False
-    """Hold out every 8th photo by name, from the first, and score the model on those."""
+    """Score the model on the capture's test split, or else on every 8th photo, held out."""
     seed: int = 0
     """Seeds every random choice. One seed gives one model, bit for bit."""
     antialiased: bool = False
@@ -96,7 +96,9 @@ class TrainConfig:
     background: Literal["random"] | tuple[float, float, float] = (0.0, 0.0, 0.0)
     """What lies behind the model and behind transparent pixels: red, green and blue from 0 to 1."""
     masks: Path | None = None
-    """A folder with an image for each photo, black where the photo is masked."""
+    """A folder of images named like the photos, or one for all: black where they are masked."""
+    auto_masks: bool = True
+    """Without --masks, use those that the capture names or keeps in a usual place."""
     mask_mode: Literal["ignore", "transparent"] = "ignore"
     """Whether masked pixels are left out of the loss, or must show the background."""
     exposure: bool = False
@@ -117,7 +119,7 @@ class TrainConfig:
     eval_steps: tuple[int, ...] = ()
     """With --eval: also score the model after these steps."""
     checkpoint_every: int = 2000
-    """Steps between checkpoints. With 0, only Ctrl-C and SIGTERM save the state."""
+    """The most steps between checkpoints, which also come every few minutes. 0 turns both off."""
     photo_cache_mb: float | None = None
     """Megabytes for decoded photos. By default a quarter of the memory, and at most 4,000."""
 
@@ -139,7 +141,7 @@ def check_together(config: TrainConfig) -> None:
         ("lr.shN", config.lr.shN, "an sh_degree above 0", config.sh_degree),
         ("lr.exposure", config.lr.exposure, "exposure", config.exposure),
         ("lr.poses", config.lr.poses, "refine_poses", config.refine_poses),
-        ("mask_mode", config.mask_mode != "ignore", "masks", config.masks),
+        ("mask_mode", config.mask_mode != "ignore", "masks", config.masks or config.auto_masks),
         ("depth_kind", config.depth_kind != "auto", "depth", config.depth),
         ("depth_weight", config.depth_weight, "depth", config.depth),
         ("eval_steps", config.eval_steps, "eval", config.eval),

@@ -8,7 +8,7 @@ from typing import Any, Self
 import numpy as np
 from numpy.typing import NDArray
 
-from splatwise.captures import Capture
+from splatwise.captures import Capture, View
 from splatwise.captures.fingerprints import fingerprint
 from splatwise.core.attributes import summary
 from splatwise.core.errors import InputError
@@ -33,16 +33,18 @@ class Provenance:
     def of(
         cls,
         capture: Capture,
+        trained: Sequence[View],
         masks: Sequence[Path],
         depths: Sequence[Path],
         init: Path | None,
         start: Splats | None,
         parts: list[str],  # the classes of the caller's own
     ) -> Self:
-        views = capture.views
+        views, trained_on = capture.views, set(trained)
         inputs = {
             "names": fingerprint([], [view.name for view in views]),
             "photos": fingerprint([view.path for view in views]),
+            "split": fingerprint([], [view.name for view in views if view not in trained_on]),
             "masks": fingerprint(masks),
             "depths": fingerprint(depths),
             "init": fingerprint([find_model(init) or init] if init else []),

@@ -4,7 +4,7 @@ import os
 import time
 import warnings
 from collections import deque
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from contextlib import AbstractContextManager, nullcontext
 from dataclasses import dataclass, replace
 from pathlib import Path
@@ -12,9 +12,8 @@ from typing import Any
 
 from splatwise.backends import home_device, use_backend
 from splatwise.backends.interface import Feature
-from splatwise.captures import Camera, Capture
-from splatwise.captures.masks import find_masks
-from splatwise.captures.photos import read_mask
+from splatwise.captures import Camera, Capture, View
+from splatwise.captures.masks import masks_for, read_kept
 from splatwise.captures.staging import staging_of
 from splatwise.core.camera import lens_of
 from splatwise.core.errors import InputError
@@ -27,6 +26,7 @@ from splatwise.priors.depth import Priors
 from splatwise.priors.seeding import fill_holes
 from splatwise.training.appearance.base import ImageModule
 from splatwise.training.appearance.matting import Matting
+from splatwise.training.autosave import Autosave
 from splatwise.training.checkpoint import Checkpoint, Header, write_checkpoint
 from splatwise.training.config import TrainConfig, check_together
 from splatwise.training.densify.base import Densifier
@@ -38,6 +38,7 @@ from splatwise.training.photo_cache import PhotoCache, Wanted, cache_budget
 from splatwise.training.plan import Plan
 from splatwise.training.provenance import Provenance, check_settings
 from splatwise.training.recipes import RECIPES
+from splatwise.training.revisions import as_begun
 from splatwise.training.schedules import Schedule
 from splatwise.training.start import starting_splats, with_init
 from splatwise.training.state import TrainState
@@ -98,13 +99,15 @@ class Trainer:
             self.config = config = config or (saved.header.config if saved else TrainConfig())
             if saved:
                 check_settings(config, saved.header.config, saved.path)
+                capture = as_begun(capture, saved)
             check_together(config)
             own.check(config)
-            self._views, self._held_out = (
-                hold_out(capture.views) if config.eval else (list(capture.views), [])
-            )
-            masks = find_masks(config.masks, capture.views) if config.masks else {}
+            self._views, self._held_out = _split(capture, config)
+            self._test_photos = len(capture.test_views)
+            used = sorted([*self._views, *self._held_out], key=lambda view: view.name)
+            masks = masks_for(capture, used, config.masks, auto=config.auto_masks)
             self._matting = Matting(config.background, masks, config.mask_mode)
+            self._matting.check()
             self.plan = self._begin(capture, start, own, saved)
             self.steps_done, self.seconds, self._not_finite = 0, 0.0, 0
             if saved and saved.header.step:
@@ -139,8 +142,9 @@ class Trainer:
         start = f"Resuming after {self.steps_done:,} of " if self.steps_done else ""
         with self._backend():
             where = describe_backend() + (f" in {count} ranks" if count > 1 else "")
+        spared = f" (not on the {self._test_photos:,} of its test split)" * bool(self._test_photos)
         return (
-            f"{start}{plan.steps:,} steps on {plan.views:,} photos, "
+            f"{start}{plan.steps:,} steps on {plan.views:,} photos{spared}, "
             f"with at most {plan.max_gaussians:,} Gaussians, on {where}."
         )
 
@@ -169,10 +173,10 @@ class Trainer:
     ) -> Splats:
         """Take the steps that remain, calling `callback` after each, and return the model.
 
-        The file `checkpoint`, if given, is written every `config.checkpoint_every` steps, and on
-        Ctrl-C or SIGTERM, which then take their usual course.
+        The file `checkpoint`, if given, is written every `config.checkpoint_every` steps and every
+        few minutes, and on Ctrl-C, SIGTERM or SIGHUP, which then take their usual course.
         """
-        every = self.config.checkpoint_every
+        autosave = Autosave(self.config.checkpoint_every)
         while self.steps_done < self.plan.steps:  # again if the caller's handler lets us go on
             if checkpoint is None:
                 self._reported_step(callback)
@@ -182,8 +186,9 @@ class Trainer:
                 while self.steps_done < self.plan.steps and not stopping:
                     self._reported_step(callback)
                     stopping = signals.came()
-                    if stopping or (every and self.steps_done % every == 0):
-                        self.save(checkpoint)
+                    if stopping or autosave.is_due(self.steps_done):
+                        with autosave.saving():
+                            self.save(checkpoint)
         return self.splats()
 
     def save(self, path: AnyPath) -> None:
@@ -241,8 +246,9 @@ class Trainer:
     ) -> Plan:
         """Make the state as it is before the first step, and return its plan."""
         config, views, masks = self.config, self._views, self._matting.masks
-        if masks and not any(read_mask(masks[view]).any() for view in views):
-            raise InputError(f"the masks in {config.masks} are all black, which hides everything")
+        if all(view in masks and not read_kept(masks[view]).any() for view in views):
+            folder = masks[views[0]].parent
+            raise InputError(f"the masks in {folder} are all black, which hides everything")
         priors = None
         if config.depth:
             measured = capture.points[:0] if capture.guessed else capture.points
@@ -250,7 +256,7 @@ class Trainer:
         maps = list(priors.files.values()) if priors else []
         seeded, given = with_init(capture, config, start)
         self._provenance = Provenance.of(
-            capture, list(masks.values()), maps, config.init, start, own.names()
+            capture, views, _mask_files(capture, masks), maps, config.init, start, own.names()
         )
         if saved:
             self._provenance.check(saved)
@@ -304,3 +310,17 @@ class Trainer:
         header = saved.header
         self.steps_done, self.seconds = header.step, header.seconds
         self._not_finite = header.not_finite
+
+
+def _split(capture: Capture, config: TrainConfig) -> tuple[list[View], list[View]]:
+    """The views to train on, which never include the capture's test split, and those to score."""
+    if not capture.train_views:
+        raise InputError(
+            "the capture has only test photos, which are never trained on; "
+            "give its folder, or its transforms_train.json"
+        )
+    return hold_out(capture) if config.eval else (list(capture.train_views), [])
+
+
+def _mask_files(capture: Capture, masks: Mapping[View, Path]) -> list[Path]:
+    return [masks[view] for view in capture.views if view in masks]

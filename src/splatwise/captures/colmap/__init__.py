@@ -5,7 +5,7 @@ from pathlib import Path
 
 import numpy as np
 
-from splatwise.captures.clouds import read_cloud
+from splatwise.captures.clouds import cloud_among
 from splatwise.captures.colmap import binary, text
 from splatwise.captures.colmap.binary import write_model
 from splatwise.captures.colmap.model import ColmapCamera, ColmapImage, Model
@@ -31,9 +31,10 @@ def read_model(capture: Path) -> Model:
         points, colors = np.empty((0, 3)), np.empty((0, 3), np.uint8)
         if best.with_stem("points3D").exists():
             points, colors = reader.read_points(best.with_stem("points3D"))
-        # Exporters for Inria's trainer often write only the file that it reads.
-        if not len(points) and best.with_name("points3D.ply").exists():
-            points, colors = read_cloud(best.with_name("points3D.ply"))
+        if not len(points):  # exporters for Inria's trainer often write only the PLY that it reads
+            # A cloud beside a transforms.json is in that file's coordinates.
+            folders = [best.parent] + [capture] * (not any(capture.glob("transforms*.json")))
+            points, colors = cloud_among(folders, first=["points3D.ply"])
     except OSError as error:
         raise InputError(f"{error.filename}: {error.strerror}") from error
 

@@ -1,4 +1,7 @@
-"""A sparse model's records. Each checks itself, and its reader adds the place in the file."""
+"""A sparse model's records. Each checks itself, and its reader adds the place in the file.
+
+NaNs pass those checks. They are a solver's failure with one photo, not damage to the file.
+"""
 
 import math
 from dataclasses import dataclass
@@ -47,13 +50,17 @@ class ColmapCamera:
         names = PARAMETERS[self.model].split()
         if len(self.params) != len(names):
             raise ValueError(f"{self.model} has {len(names)} parameters, not {len(self.params)}")
-        if not all(map(math.isfinite, self.params)):
-            raise ValueError("a camera parameter is NaN or infinite")
+        if not self.is_finite:
+            return
         focals = [value for name, value in self.named().items() if name.startswith("f")]
         if min(self.width, self.height, *focals) < 1 / _LARGEST:
             raise ValueError("a camera's size and focal length must be positive")
         if max(self.width, self.height, *map(abs, self.params)) > _LARGEST:
             raise ValueError(f"a camera's size or parameter is over {_LARGEST:g}")
+
+    @property
+    def is_finite(self) -> bool:
+        return all(map(math.isfinite, self.params))
 
     def named(self) -> dict[str, float]:
         """The parameters by name, with a single focal length given as `fx` and `fy`."""
@@ -72,10 +79,11 @@ class ColmapImage:
     quat: tuple[float, ...]  # wxyz
     translation: tuple[float, ...]
 
-    def __post_init__(self) -> None:
-        finite = all(abs(number) <= _LARGEST for number in self.quat + self.translation)
-        if not finite or math.hypot(*self.quat) < 1 / _LARGEST:
-            raise ValueError(f"the pose of {self.name!r} is not a finite rotation and translation")
+    @property
+    def is_finite(self) -> bool:
+        """Whether it is a rotation and a translation at all."""
+        bounded = all(abs(number) <= _LARGEST for number in self.quat + self.translation)
+        return bounded and math.hypot(*self.quat) >= 1 / _LARGEST
 
 
 @dataclass(frozen=True, eq=False)

@@ -1,5 +1,6 @@
 """cameras.txt, images.txt and points3D.txt."""
 
+import math
 import re
 import warnings
 from collections.abc import Callable
@@ -14,12 +15,13 @@ from splatwise.core.errors import InputError
 
 _Record = TypeVar("_Record")
 _STATED_COUNT = re.compile(r"# Number of \w+: (\d+)")
+_WINDOWS_NAN = re.compile(r"[-+]?(nan\(\w*\)|1\.#[A-Z]+0*)", re.IGNORECASE)  # -nan(ind), 1.#QNAN
 
 
 def read_cameras(path: Path) -> dict[int, ColmapCamera]:
     def parse(line: str) -> tuple[int, ColmapCamera]:
         camera_id, model, width, height, *params = _fields(line, "ID MODEL WIDTH HEIGHT PARAMS")
-        return int(camera_id), ColmapCamera(model, int(width), int(height), _floats(params))
+        return int(camera_id), ColmapCamera(model.upper(), int(width), int(height), _floats(params))
 
     return dict(_records(path, parse))
 
@@ -60,7 +62,10 @@ def _fields(line: str, layout: str) -> list[str]:
 
 
 def _floats(fields: list[str]) -> tuple[float, ...]:
-    return tuple(map(float, fields))
+    try:
+        return tuple(map(float, fields))
+    except ValueError:
+        return tuple(math.nan if _WINDOWS_NAN.fullmatch(x) else float(x) for x in fields)
 
 
 def _records(path: Path, parse: Callable[[str], _Record | None]) -> list[_Record]:

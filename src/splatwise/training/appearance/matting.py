@@ -12,8 +12,10 @@ from torch import Tensor
 
 from splatwise.backends.step import LossTarget
 from splatwise.captures import View
-from splatwise.captures.photos import Pixels, read_mask
+from splatwise.captures.masks import read_kept
+from splatwise.captures.photos import Pixels
 from splatwise.core.camera import Camera, Coefficients, within_reach
+from splatwise.core.errors import InputError
 from splatwise.rendering.planes import Render
 from splatwise.training.appearance.base import ImageModule
 from splatwise.training.sample import Sample
@@ -23,7 +25,7 @@ Color = Literal["random"] | tuple[float, float, float]
 
 @dataclass(frozen=True)
 class Matting:
-    """The settings of the same names, with each view's mask as `find_masks` gives it."""
+    """The settings of the same names, with the masks as `masks_for` gives them."""
 
     background: Color = (0.0, 0.0, 0.0)
     masks: Mapping[View, Path] = field(default_factory=dict)
@@ -33,12 +35,20 @@ class Matting:
     def ignores_masked(self) -> bool:
         return bool(self.masks) and self.mask_mode == "ignore"
 
+    def check(self) -> None:
+        if self.mask_mode != "ignore" and not self.masks:
+            raise InputError("mask_mode has no effect without masks")
+
     def decode(self, view: View) -> Pixels:
         """RGB, or RGB and a fourth channel: the mask of what to ignore, or premultiplied alpha."""
         photo = view.pixels()
-        if view not in self.masks:
+        if view in self.masks:
+            kept = view.rectify(read_kept(self.masks[view]))
+        elif self.ignores_masked:  # or the photo's alpha would be taken for its mask
+            kept = np.full_like(photo[..., :1], 255)
+        else:
             return photo
-        kept, has_alpha = view.rectify(read_mask(self.masks[view])), photo.shape[-1] == 4
+        has_alpha = photo.shape[-1] == 4
         if self.mask_mode == "transparent":
             photo = _times(photo, kept)
             return photo if has_alpha else np.dstack([photo, kept])
