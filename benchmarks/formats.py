@@ -83,7 +83,7 @@ def random_model(count: int) -> Splats:
 
 def scorer(capture: Path) -> Callable[[Splats], float]:
     photos = splatwise.load_capture(capture)
-    eyes = torch.stack([view.camera.viewmat.inverse()[:3, 3] for view in views])
+    eyes = torch.stack([view.camera.viewmat.inverse()[:3, 3] for view in photos.views])
     radius = float((eyes - eyes.mean(dim=0)).norm(dim=1).max())
 
     def score(splats: Splats) -> float:

@@ -167,12 +167,21 @@ def test_max_size_bounds_the_longer_side(tmp_path):
         load_capture(tmp_path, max_size=0)
 
 
-def test_a_name_cannot_reach_outside_the_capture(tmp_path):
-    outside = ["../../secret.png", str(tmp_path / "secret.png")]
+@pytest.mark.parametrize(
+    "prefix", ["{}/images/", "/home/me/scan/images/", "D:\\scan\\images\\", "../images/", "images/"]
+)
+def test_names_with_the_path_to_the_photos(tmp_path, prefix):
+    save_capture(tmp_path, model := small_model(["a.png", "left/a.png"]))
+    images = [replace(x, name=prefix.format(tmp_path) + x.name) for x in model.images]
+    write_model(tmp_path / "sparse/0", replace(model, images=images))
+    assert reds(load_capture(tmp_path)) == {"a.png": 0, "left/a.png": 1}
+
+
+def test_only_pictures_are_read_outside_the_capture(tmp_path):
+    outside = ["../../b.png", str(tmp_path / "c.png"), "../../notes.txt"]
     save_capture(tmp_path / "capture", small_model(["a.png", *outside]))
-    assert (tmp_path / "secret.png").exists()
-    with pytest.warns(UserWarning, match="lacks 2 .* outside the capture's folder are not read"):
-        assert list(reds(load_capture(tmp_path / "capture"))) == ["a.png"]
+    with pytest.warns(UserWarning, match=r"lacks 1 .*notes\.txt; outside .* only pictures"):
+        assert reds(load_capture(tmp_path / "capture")) == {"a.png": 0, "b.png": 1, "c.png": 2}
 
 
 def test_loading_holds_no_pixels_and_no_features(tmp_path):

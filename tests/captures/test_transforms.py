@@ -94,6 +94,7 @@ def test_a_blender_scene(tmp_path):
         ({"distortion_params": [0.1, -0.05, 0, 0, 0.01, 0.02]}, "OPENCV", (0.1, -0.05, 0.01, 0.02)),
         ({"k3": 0.1, "k4": 0.2, "k5": 0.3}, "FULL_OPENCV", (0, 0, 0, 0, 0.1, 0.2, 0.3, 0)),
         ({"camera_model": "OPENCV_FISHEYE", "k4": 0.3}, "OPENCV_FISHEYE", (0, 0, 0, 0.3)),
+        ({"camera_model": "opencv_fisheye", "k4": 0.3}, "OPENCV_FISHEYE", (0, 0, 0, 0.3)),
         ({"is_fisheye": True, "k1": 0.1, "k3": 0.2}, "OPENCV_FISHEYE", (0.1, 0, 0.2, 0)),
     ],
 )
@@ -123,19 +124,38 @@ def test_what_is_missing_gets_a_warning(tmp_path, table):
         assert len(loaded(tmp_path, table).views) == 2
     del table["frames"][1]
     table["frames"][0]["mask_path"] = "masks/a.png"
-    with pytest.warns(UserWarning, match="names masks"):
+    with pytest.warns(UserWarning, match="names 1 masks that do not exist"):
         loaded(tmp_path, table)
 
 
-def test_no_path_reaches_outside_the_folder(tmp_path, table):
-    inner = tmp_path / "inner"
-    save_photo(inner / "images/a.png")
-    table["frames"][1]["file_path"] = "../images/b.png"
-    table["frames"][2]["file_path"] = str(tmp_path / "images/c.png")
-    with pytest.warns(UserWarning, match="outside|not in its folder|too few") as caught:
-        capture = loaded(inner, table | {"ply_file_path": "../points.ply"})
-    assert [view.name for view in capture.views] == ["a.png"]
-    assert len(caught) == 3
+@pytest.mark.parametrize(
+    "place", ["../images/{}.png", "../images/{}", "{root}/images/{}", "/x/images/{}"]
+)
+def test_photos_in_a_sibling_folder(tmp_path, table, place):
+    (inner := tmp_path / "poses").mkdir()
+    (inner / "points.ply").write_bytes((tmp_path / "points.ply").read_bytes())
+    for frame, stem in zip(table["frames"], "abc", strict=True):
+        frame["file_path"] = place.format(stem, root=tmp_path)
+    assert_same(loaded(inner, table), load_capture(tmp_path))
+
+
+def test_no_cloud_is_read_from_outside_the_folder(tmp_path, table):
+    (inner := tmp_path / "inner").mkdir()
+    for frame in table["frames"]:
+        frame["file_path"] = "../" + frame["file_path"]
+    with pytest.warns(UserWarning, match="not in its folder|too few"):
+        assert loaded(inner, table | {"ply_file_path": "../points.ply"}).guessed
+
+
+@pytest.mark.filterwarnings("ignore:taking the seed points")
+@pytest.mark.parametrize(
+    "name", ["points3d.ply", "pointcloud.ply", "Point_Cloud.PLY", "my scan.ply"]
+)
+def test_other_tools_names_for_the_cloud(tmp_path, table, name):
+    del table["ply_file_path"]
+    (tmp_path / "points.ply").rename(tmp_path / name)
+    (tmp_path / "broken.ply").write_text("ply")
+    assert_same(loaded(tmp_path, table), load_capture(tmp_path))
 
 
 @pytest.mark.parametrize(

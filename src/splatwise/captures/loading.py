@@ -167,7 +167,7 @@ def _strays(source: Path, views: Sequence[View], points: Tensor) -> list[View]:
     ):
         if names := [view.name for view in some]:
             warnings.warn(
-                f"{source}: {len(names)} cameras lie far from all others, {what}: {examples(names)}",
+                f"{source}: {len(names)} cameras lie far from the rest, {what}: {examples(names)}",
                 stacklevel=5,
             )
     return strays

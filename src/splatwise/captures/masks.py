@@ -33,10 +33,9 @@ def masks_for(
     capture: Capture, views: Sequence[View], given: Path | None, *, auto: bool
 ) -> dict[View, Path]:
     """The masks that are `given`, or else with `auto` the capture's own. Views may have none."""
-    if given:
-        masks = find_masks(given, views)
-    else:
-        masks = _own_masks(capture, views) if auto else {}
+    if not (given or auto):
+        return {}
+    masks = find_masks(given, views) if given else _own_masks(capture, views)
     if masks and (bare := [view.name for view in views if view not in masks]):
         warnings.warn(
             f"{len(bare)} of the {len(views)} photos have no mask, and are used whole: "

@@ -178,7 +178,7 @@ def _number(table: Mapping[str, Any], key: str, default: float) -> float:
             return float(value)
     except (TypeError, ValueError):
         pass
-    raise ValueError(f"{key} must be a number, not {value!r:.40}")
+    raise ValueError(f"{key} must be a finite number, not {value!r:.40}")
 
 
 def _text(table: Any, key: str) -> str:

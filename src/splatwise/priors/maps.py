@@ -8,7 +8,7 @@ from PIL import Image
 
 from splatwise.core.errors import InputError
 from splatwise.core.files import atomic_write
-from splatwise.core.unpacking import cause_of, in_memory
+from splatwise.core.unpacking import cause_of, is_out_of_memory, in_memory
 
 Map = NDArray[np.float32]  # [height, width]
 
@@ -22,6 +22,8 @@ def read_map(path: Path) -> Map:
     try:
         values = _array(path) if path.suffix.lower() == ".npy" else _picture(path)
     except Exception as error:  # NumPy's parser of headers lets almost any kind through
+        if is_out_of_memory(error):
+            raise MemoryError(f"there is not enough memory to read {path}") from error
         raise InputError(f"{path}: cannot read this depth map: {cause_of(error)}") from error
     with np.errstate(all="ignore"):
         depths = np.array(values, np.float32)

@@ -20,7 +20,7 @@ from torch import Tensor
 
 from splatwise.core.errors import InputError
 from splatwise.core.files import atomic_write
-from splatwise.core.unpacking import DAMAGE
+from splatwise.core.unpacking import FormatError, decoding
 from splatwise.training.config import TrainConfig, check_together
 from splatwise.training.plan import REVISION, Plan
 from splatwise.training.settings import to_table, updated
@@ -81,8 +81,12 @@ class Checkpoint:
         self._file = self.path.open("rb")
         try:
             with self._blamed():
-                self._archive = ZipFile(self._file)
-                self.header = self._parsed(json.loads(self._array("header").item()))
+                with decoding():
+                    self._archive = ZipFile(self._file)
+                text = self._array("header")
+                with decoding():
+                    table = json.loads(text.item())
+                self.header = self._parsed(table)
                 self._expect("cameras", np.dtype(np.float32), (self._rows("cameras"), 3, 7))
                 self.cameras: NDArray[np.float32] = self._array("cameras")
         except BaseException:
@@ -108,7 +112,7 @@ class Checkpoint:
             ranks = self._rows(f"{_STATE}shares")
             self._expect(f"{_STATE}shares", np.dtype(np.int64), (ranks,))
             if min(shares := self.read("shares").tolist(), default=0) < 1:
-                raise ValueError("one of its ranks has no Gaussians")
+                raise FormatError("one of its ranks has no Gaussians")
             rows = dict.fromkeys(tables, sum(shares)) | {"shares": ranks}
             stored = {_STATE + x for x in self.names() if not x.startswith(tuple(unchecked))}
             for name, like in fresh:
@@ -121,53 +125,55 @@ class Checkpoint:
     def read(self, name: str) -> Tensor:
         """One array of the state."""
         with self._blamed():
-            return torch.from_numpy(self._array(_member(name)))
+            array = self._array(_member(name))
+            with decoding():  # it may be of a type that torch lacks
+                return torch.from_numpy(array)
 
     def _parsed(self, table: Mapping[str, Any]) -> Header:
-        if table["format"] != FORMAT:
-            raise ValueError(f"its format is {table['format']!r}")
+        if _entry(table, "format", str) != FORMAT:
+            raise FormatError(f"its format is {table['format']!r}")
         self._writer = f"Splatwise {table.get('written_by')!s:.40}"
         if (version := _number(table, "version", int, 1)) > VERSION:
             raise self._unknown(f"it has format version {version}, not {VERSION}")
         try:
             # A setting that is newer than the file takes its default. Where that is not how runs
             # went before, give older files the value that is.
-            config = updated(TrainConfig(), table["config"])
+            config = updated(TrainConfig(), _entry(table, "config", dict))
             check_together(config)
         except InputError as error:
             raise self._unknown(error) from error
 
         kinds = {field.name: field.type for field in fields(Plan)}
-        if unknown := table["plan"].keys() - kinds.keys():
+        if unknown := _entry(table, "plan", dict).keys() - kinds.keys():
             raise self._unknown(f"a plan has no {min(unknown)!r}")
         planned = {"revision": 1} | table["plan"]
         plan = Plan(**{name: _planned(planned, name, kind) for name, kind in kinds.items()})
         if plan.revision > REVISION:
             raise self._unknown(f"its run follows revision {plan.revision} of the recipe")
         if (step := _number(table, "step", int, 0)) > plan.steps:
-            raise ValueError(f"it is at step {step} of {plan.steps}")
+            raise FormatError(f"it is at step {step} of {plan.steps}")
         totals = _number(table, "seconds", float, 0), _number(table, "not_finite", int, 0)
-        return Header(step, *totals, config, plan, {**table["inputs"]})
+        return Header(step, *totals, config, plan, _entry(table, "inputs", dict))
 
     def _array(self, name: str) -> NDArray[Any]:
         self._layout(name)
-        with self._archive.open(f"{name}.npy") as member:
+        with decoding(), self._archive.open(f"{name}.npy") as member:
             return npy.read_array(member, allow_pickle=False)
 
     def _layout(self, name: str) -> tuple[np.dtype[Any], tuple[int, ...]]:
         """An array's type and shape, once the file is seen to hold that many bytes for it."""
         if f"{name}.npy" not in self._archive.namelist():
-            raise ValueError(f"it lacks {name}")
+            raise FormatError(f"it lacks {name}")
         entry = self._archive.getinfo(f"{name}.npy")
         if entry.compress_type != ZIP_STORED:
-            raise ValueError(f"its {name} is compressed")
-        with self._archive.open(entry) as member:
+            raise FormatError(f"its {name} is compressed")
+        with decoding(), self._archive.open(entry) as member:
             npy.read_magic(member)
             shape, _, dtype = npy.read_array_header_1_0(member)
             # To the byte, as the checksum is only compared once a member is read to its end.
             size = member.tell() + math.prod(shape) * dtype.itemsize
         if not size == entry.file_size <= self._file.seek(0, 2):
-            raise ValueError(f"its {name} is not the size of {dtype} {shape}")
+            raise FormatError(f"its {name} is not the size of {dtype} {shape}")
         return dtype, shape
 
     def _rows(self, name: str) -> int:
@@ -175,7 +181,7 @@ class Checkpoint:
 
     def _expect(self, name: str, dtype: np.dtype[Any], shape: tuple[int, ...]) -> None:
         if (found := self._layout(name)) != (dtype, shape):
-            raise ValueError(f"its {name} is {found[0]} {found[1]}, not {dtype} {shape}")
+            raise FormatError(f"its {name} is {found[0]} {found[1]}, not {dtype} {shape}")
 
     def _unknown(self, cause: object) -> InputError:
         return InputError(
@@ -187,18 +193,22 @@ class Checkpoint:
     def _blamed(self) -> Iterator[None]:
         try:
             yield
-        except InputError:
-            raise
-        except DAMAGE as error:
-            cause = f"it lacks {error}" if isinstance(error, KeyError) else str(error)
+        except (FormatError, OSError) as error:
             raise InputError(
-                f"{self.path} is damaged, or is not a Splatwise checkpoint: "
-                f"{cause or 'it ends too soon'}"
+                f"{self.path} is damaged, or is not a Splatwise checkpoint: {error}"
             ) from error
 
 
 def _member(name: str) -> str:
     return _STATE + _STORED_AS.get(name, name)
+
+
+def _entry(table: Any, name: str, kind: type = object) -> Any:
+    if not isinstance(table, dict) or name not in table:
+        raise FormatError(f"it lacks {name!r}")
+    if not isinstance(table[name], kind):
+        raise FormatError(f"its {name} is {table[name]!r:.40}")
+    return table[name]
 
 
 def _planned(plan: Mapping[str, Any], name: str, kind: Any) -> Any:
@@ -207,7 +217,7 @@ def _planned(plan: Mapping[str, Any], name: str, kind: Any) -> Any:
 
 
 def _number(table: Mapping[str, Any], name: str, kind: Any, low: float, high: float = 2**63) -> Any:
-    value = table[name]
+    value = _entry(table, name)
     if type(value) not in (int, kind) or not low <= value <= high:
-        raise ValueError(f"its {name} is {value!r:.40}")
+        raise FormatError(f"its {name} is {value!r:.40}")
     return kind(value)

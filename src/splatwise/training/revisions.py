@@ -32,7 +32,7 @@ def _as_revision_1(capture: Capture, saved: Checkpoint) -> Capture:
     damaged = {view.name: view for view in back if not is_whole(view.path)}  # not to be scored
     then = replace(capture, views=tuple(views), test_views=(), left_out=damaged, folder=None)
 
-    # It compared all the photos for seeds, and also where the cloud had a name that it did not know.
+    # It compared all the photos for seeds, also where it did not know the cloud's name.
     same_photos = len(views) == len(capture.train_views)
     count = saved.header.inputs.get("points", len(capture.points))
     if capture.folder and (count != len(capture.points) or (capture.guessed and not same_photos)):
