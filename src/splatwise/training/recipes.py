@@ -1,5 +1,6 @@
 """The built-in recipes: a schedule, a densifier, and the start and length that suit them."""
 
+import math
 import warnings
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
@@ -13,7 +14,7 @@ from splatwise.training.densify.budget import BudgetDensifier
 from splatwise.training.densify.floaters import FreeSpace
 from splatwise.training.densify.gsplat import DefaultDensifier, MCMCDensifier
 from splatwise.training.plan import Plan
-from splatwise.training.schedules import GSPLAT_STEPS, GsplatSchedule, Schedule
+from splatwise.training.schedules import GSPLAT_STEPS, GsplatSchedule, MCMCSchedule, Schedule
 
 _SHARE_OF_MEMORY = 0.4  # for the Gaussians; the photos and the system need the rest
 
@@ -30,6 +31,11 @@ class Recipe:
     regularization: float = 0.0  # the weight of the mean opacity, and that of the mean scale
     seed_opacity: float = 0.1
     seed_size: float = 1.0  # times the distance between seed points
+
+    def seed_size_for(self, config: TrainConfig) -> float:
+        """Small seeds take many steps to close their gaps, so a shorter run starts with larger."""
+        share = min(config.steps / self.steps, 1) if config.steps and self.steps else 1
+        return math.pow(self.seed_size, share)
 
     def plan(
         self, capture: Capture, views: Sequence[View], config: TrainConfig, given: int = 0
@@ -65,7 +71,7 @@ RECIPES = {
     "default": Recipe(GsplatSchedule, DefaultDensifier, GSPLAT_STEPS, has_budget=False),
     # It starts small and half opaque, or the noise would scatter the Gaussians at once.
     "mcmc": Recipe(
-        GsplatSchedule,
+        MCMCSchedule,
         MCMCDensifier,
         GSPLAT_STEPS,
         regularization=0.01,

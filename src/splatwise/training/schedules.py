@@ -16,6 +16,7 @@ _SH_EVERY = 3  # steps; the harmonics are three quarters of Adam's memory traffi
 _TUNED_STEPS = 2500  # a longer run can afford gentler rates
 
 GSPLAT_STEPS = 7000
+_MOST_HASTE = 4  # times gsplat's rates, which is about those of the default recipe
 
 
 class Schedule(Policy):
@@ -77,6 +78,17 @@ class GsplatSchedule(Schedule):
 
     def resolution(self, step: int) -> float:
         return 1.0
+
+
+class MCMCSchedule(GsplatSchedule):
+    """MCMC adds few Gaussians in a short run, so those that it has must change sooner."""
+
+    def rates(self, step: int) -> dict[str, float]:
+        rates = super().rates(step)
+        if self.plan.revision == 1:
+            return rates
+        haste = min(math.sqrt(max(GSPLAT_STEPS / self.plan.steps, 1)), _MOST_HASTE)
+        return rates | {name: haste * rates[name] for name in ("quats", "scales", "sh0")}
 
 
 def shortened(steps: int, plan: Plan) -> int:
