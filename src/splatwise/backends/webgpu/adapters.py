@@ -1,7 +1,9 @@
 """The machine's WebGPU adapters, and their names."""
 
 import functools
-from contextlib import suppress
+import os
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -41,11 +43,25 @@ def adapters() -> tuple[Adapter, ...]:
         kind = kind if kind in _TYPES else "Unknown"
         return _TYPES.index(kind), _APIS.index(handle.info["backend_type"])
 
-    found = [x for x in wgpu.gpu.enumerate_adapters_sync() if x.info["backend_type"] in _APIS]
+    with _without_wayland_errors():
+        found = [x for x in wgpu.gpu.enumerate_adapters_sync() if x.info["backend_type"] in _APIS]
     return tuple(
         Adapter(index, x.info["device"], x.info["backend_type"], x.info["adapter_type"] == "CPU", x)
         for index, x in enumerate(sorted(found, key=rank))
     )
+
+
+@contextmanager
+def _without_wayland_errors() -> Iterator[None]:
+    """Mesa's drivers look for a display, and print errors if they are not told where to look."""
+    if os.environ.get("XDG_RUNTIME_DIR"):
+        yield
+        return
+    os.environ["XDG_RUNTIME_DIR"] = os.devnull
+    try:
+        yield
+    finally:
+        del os.environ["XDG_RUNTIME_DIR"]
 
 
 def obstacle() -> str | None:
