@@ -19,6 +19,7 @@ from splatwise.backends.webgpu.binning import DepthRange, SplatChunk, Window, sl
 from splatwise.backends.webgpu.compositing import pack
 from splatwise.backends.webgpu.frame import SHAPE_WORDS, Frame
 from splatwise.captures import Camera
+from splatwise.ops.conics import factors_of
 from splatwise.training.step import StepInputs, train_step
 
 
@@ -137,7 +138,7 @@ def _packer(device: Device, scene: Arguments) -> Callable[[], SplatChunk]:
     with splatwise.use_backend("cpu"):
         _, _, meta = splatwise.rasterization(**flat, packed=True)
     colors = flat["colors"][meta["gaussian_ids"]]
-    inputs = RasterInputs(meta["means2d"], meta["conics"], meta["opacities"], colors)
+    inputs = RasterInputs(meta["means2d"], factors_of(meta["conics"]), meta["opacities"], colors)
     raster = RasterSettings(scene["width"], scene["height"], 16, meta["depths"], meta["radii"])
     return lambda: pack(device, inputs, raster, slice(None))
 

@@ -10,6 +10,7 @@ from splatwise.backends import backend_for
 from splatwise.backends.interface import PLANES, Feature, Footprint, RasterInputs, RasterSettings
 from splatwise.backends.rows import Rows
 from splatwise.core.rules import MAX_ALPHA, MIN_ALPHA, SURFEL_FILTER
+from splatwise.ops.conics import factors_of
 from tests.harness import EXACT, Backend, assert_close, assert_identical, weights, without
 from tests.scenes import Dice, cloud, pile
 
@@ -28,6 +29,7 @@ def on_screen(scene, footprint, channels):
         x.flatten(0, 1).contiguous()
         for x in (meta["means2d"], shapes, meta["opacities"], meta["depths"], meta["radii"])
     )
+    shapes = factors_of(shapes) if footprint is CONIC else shapes
     dice = Dice(5)
     colors = torch.column_stack([dice.normal(len(depths), channels - 1), depths])
     inputs = RasterInputs(means2d, shapes, opacities, colors, dice.normal(images, channels))

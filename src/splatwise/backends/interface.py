@@ -10,7 +10,7 @@ M the rows and D the channels.
 """
 
 from collections.abc import Callable, Iterable, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from enum import Enum
 from typing import NamedTuple, Protocol
 
@@ -75,7 +75,7 @@ class Projected(NamedTuple):
     radii: Tensor  # [M, 2] int32
     means2d: Tensor  # [M, 2]
     depths: Tensor  # [M]
-    conics: Tensor  # [M, 3]
+    factors: Tensor  # [M, 3]: of the conic (a, b, c), the LDL^T factors (a, b / a, c - b^2 / a)
     compensations: Tensor  # [M]
 
 
@@ -118,7 +118,7 @@ class Feature(Enum):
 class Footprint(Enum):
     """How a splat's alpha varies over the image, and what `RasterInputs.shapes` holds for it."""
 
-    CONIC = "conic"  # [M, 3]
+    CONIC = "conic"  # [M, 3], as `Projected.factors`
     SURFEL = "surfel"  # [M, 3, 3], ray transforms
     RAY = "ray"  # [M, 12], as `Backend.localize` gives them
 
@@ -156,6 +156,11 @@ class RasterSettings:
     def __post_init__(self) -> None:
         if self.surface and self.footprint is Footprint.RAY:
             raise ValueError("the distortion and the median are drawn only of conics and surfels")
+
+    def copied(self) -> "RasterSettings":
+        """For a backward pass that draws again, by when a caller may have changed these tensors."""
+        radii = None if self.radii is None else self.radii.clone()
+        return replace(self, depths=self.depths.clone(), radii=radii)
 
     @property
     def grid(self) -> tuple[int, int]:

@@ -1,6 +1,7 @@
 """Points and normals from the depth maps of pinhole cameras."""
 
 import math
+from collections.abc import Sequence
 from typing import Any, cast
 
 import torch
@@ -8,6 +9,7 @@ from torch import Tensor
 from torch.nn.functional import pad
 
 from splatwise.core.buffers import new_empty
+from splatwise.core.first_order import Gradients, first_order
 
 _NO_SURFACE = 1e-24  # squared length of a cross product that has no direction left in it
 
@@ -77,9 +79,9 @@ class _Normals(torch.autograd.Function):
         return normals
 
     @staticmethod
-    @torch.autograd.function.once_differentiable
-    def backward(ctx: Any, v_normals: Tensor) -> tuple[Tensor, Tensor | None]:
-        depth, cofactor, world, scale = ctx.saved_tensors
+    @first_order
+    def backward(ctx: Any, saved: Sequence[Tensor], v_normals: Tensor) -> Gradients:
+        depth, cofactor, world, scale = saved
         # Through the normalisation: drop the part along the normal, and divide by the length.
         v_world = _inner_vectors(depth).copy_(v_normals[..., 1:-1, 1:-1, :].mT)
         scratch = torch.mul(v_world, world, out=_inner_vectors(depth))

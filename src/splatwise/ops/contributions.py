@@ -75,13 +75,14 @@ def accumulate(
     image_height: int,
 ) -> tuple[Tensor, Tensor]:
     """Images [..., H, W, D] and alphas [..., H, W, 1] of blends that are grouped by pixel."""
+
+    def falloff(_: Tensor, offsets: Tensor, shapes: Tensor) -> Tensor:
+        (dx, dy), (a, b, c) = offsets.unbind(-1), shapes.unbind(-1)
+        return ((a * dx * dx + c * dy * dy) / 2 + b * dx * dy).clamp(min=0)
+
     checker, each, inputs = screen_inputs(means2d, conics, opacities, colors, Footprint.CONIC)
     ids = gaussian_ids, pixel_ids, image_ids
-    image, alpha = _add_up(
-        checker, each, inputs, ids, (image_width, image_height),
-        lambda _, offsets, shapes: footprints.conic_falloff(offsets, shapes),
-    )  # fmt: skip
-    return image, alpha
+    return _add_up(checker, each, inputs, ids, (image_width, image_height), falloff)
 
 
 def accumulate_2dgs(

@@ -6,7 +6,7 @@ from typing import Any
 
 from torch import Tensor
 
-from splatwise.backends.interface import Feature, Projection
+from splatwise.backends.interface import Feature, Projected, Projection
 from splatwise.backends.intrinsics import SigmaPoints
 from splatwise.core.camera_models import (
     CameraModel,
@@ -14,6 +14,7 @@ from splatwise.core.camera_models import (
     RollingShutterType,
     UnscentedTransformParameters,
 )
+from splatwise.ops.conics import conics_of
 from splatwise.ops.rig import Cameras
 from splatwise.ops.setup import Setup
 
@@ -132,5 +133,8 @@ def surfel_settings(
 
 def _results(setup: Setup, settings: Projection) -> Sequence[Tensor]:
     results, rows = setup.project(settings)
+    if not settings.surfels:
+        splats = Projected(*results)
+        results = splats._replace(factors=conics_of(splats.factors))
     ids = [rows.batch_ids, rows.camera_ids, rows.gaussian_ids] if setup.packed else []
     return [*ids, *map(setup.shown, results)]

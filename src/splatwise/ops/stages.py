@@ -5,7 +5,6 @@ from typing import Any, cast
 
 import torch
 from torch import Tensor
-from torch.autograd.function import once_differentiable
 
 from splatwise.backends.interface import (
     Backend,
@@ -20,37 +19,44 @@ from splatwise.backends.interface import (
 )
 from splatwise.backends.rows import Rows
 from splatwise.core.buffers import new_empty
+from splatwise.core.first_order import first_order
 
 
 class _Node(torch.autograd.Function):
     @staticmethod
     def forward(
-        ctx: Any, run: Callable[[], Stage], ids: Tensor | None, *inputs: Tensor | None
+        ctx: Any,
+        run: Callable[[], Stage],
+        also_read: Sequence[Tensor | None],
+        *inputs: Tensor | None,
     ) -> tuple[Tensor, ...]:
         with torch.autocast(cast(Tensor, inputs[0]).device.type, enabled=False):
             results, ctx.pullback = run()
-        ctx.save_for_backward(*inputs, ids)
+        counts = [x for x in results if not x.is_floating_point()]  # radii say what was culled
+        ctx.save_for_backward(*inputs, *also_read, *counts)
         ctx.set_materialize_grads(False)
         # Aliases, so that a pullback which keeps a result does not form a cycle with this node.
         return tuple(result.detach() for result in results)
 
     @staticmethod
-    @once_differentiable
-    def backward(ctx: Any, *gradients: Tensor | None) -> tuple[Tensor | None, ...]:
-        first, *_ = ctx.saved_tensors  # raises if an input has been changed in place
-        with torch.autocast(first.device.type, enabled=False):
+    @first_order
+    def backward(
+        ctx: Any, saved: Sequence[Tensor], *gradients: Tensor | None
+    ) -> tuple[Tensor | None, ...]:
+        with torch.autocast(saved[0].device.type, enabled=False):
             given = (g if g is None else g.contiguous() for g in gradients)
             return None, None, *ctx.pullback(*given)
 
 
 def differentiable(
-    run: Callable[[], Stage], inputs: Sequence[Tensor | None], ids: Tensor | None = None
+    run: Callable[[], Stage], inputs: Sequence[Tensor | None], *also_read: Tensor | None
 ) -> Sequence[Tensor]:
     """The results of a stage, joined to its inputs in autograd's graph.
 
-    The pullback trusts the `ids` of packed rows, which callers get too, so autograd watches them.
+    Autograd refuses a backward pass after a change in place to the inputs, to integer results or
+    to what is `also_read`. A pullback must read nothing else that a caller can reach.
     """
-    return cast(Sequence[Tensor], _Node.apply(run, ids, *inputs))  # type: ignore[no-untyped-call]
+    return cast(Sequence[Tensor], _Node.apply(run, also_read, *inputs))  # type: ignore[no-untyped-call]
 
 
 def project(
@@ -72,7 +78,8 @@ def localize(backend: Backend, scene: Scene, rows: Rows) -> Tensor:
 
 
 def shade(backend: Backend, inputs: Harmonics, shading: Shading, rows: Rows) -> Tensor:
-    return differentiable(lambda: backend.shade(inputs, shading, rows), inputs, rows.packed_ids)[0]
+    also_read = rows.packed_ids, shading.mask
+    return differentiable(lambda: backend.shade(inputs, shading, rows), inputs, *also_read)[0]
 
 
 def composite(

@@ -14,6 +14,7 @@ from splatwise.backends.interface import Backend, Footprint, RasterInputs, Raste
 from splatwise.backends.rows import Rows
 from splatwise.ops import stages
 from splatwise.ops.checks import ArgumentChecker, side
+from splatwise.ops.conics import factors_of
 
 
 class TileLists:
@@ -71,7 +72,7 @@ class TileLists:
     def composite(
         self,
         backend: Backend,
-        inputs: RasterInputs,  # a row for each splat
+        inputs: RasterInputs,  # a row for each splat, with a caller's conics in place of factors
         footprint: Footprint,
         absgrad_owner: Tensor | None = None,
         surface: bool = False,
@@ -116,6 +117,8 @@ class TileLists:
             down * across
         )
         counts = torch.searchsorted(self._tiles, first_tiles).diff().tolist()
+        if footprint is Footprint.CONIC:
+            inputs = inputs._replace(shapes=factors_of(inputs.shapes))
         means2d, shapes, opacities, colors = (x.index_select(0, self.ids) for x in inputs[:4])
         raster = replace(
             self._raster,

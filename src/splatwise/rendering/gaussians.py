@@ -26,12 +26,13 @@ from splatwise.core.camera_models import (
 from splatwise.core.geometry import quat_to_rotmat
 from splatwise.ops import stages
 from splatwise.ops.checks import one_of, side, whole_number
+from splatwise.ops.conics import through_conics
 from splatwise.ops.projection import DEFAULT_UT
 from splatwise.ops.rig import Cameras
 from splatwise.ops.setup import Setup
 from splatwise.rendering import sharding
 from splatwise.rendering.appearance import Appearance
-from splatwise.rendering.meta import describe
+from splatwise.rendering.meta import Later, describe
 
 # D is the depth of a Gaussian's mean, and d the distance along the ray to its peak.
 RenderMode = Literal["RGB", "D", "ED", "RGB+D", "RGB+ED", "d", "Ed", "RGB-d", "RGB-Ed"]
@@ -183,9 +184,10 @@ def rasterization(
         opacities = opacities.where(splats.radii[:, 0] > 0, 0) * splats.compensations
 
     # The tensors in `meta` lie on the path to the image, so that they can keep their gradients.
-    shown = dict(zip(Projected._fields[:4], map(setup.shown, splats), strict=False))
+    shown = dict(zip(Projected._fields[:3], map(setup.shown, splats), strict=False))
     shown["opacities"] = setup.shown(opacities)
-    radii, means2d, depths, shapes, opacities = map(setup.per_row, shown.values())
+    radii, means2d, depths, opacities = map(setup.per_row, shown.values())
+    factors, conics = through_conics(splats.factors, setup.shown)
     order = depths.detach() if global_z_order else _offsets(setup, rows).norm(dim=-1)
     raster = RasterSettings(
         own_rig.intrinsics.width,
@@ -196,13 +198,14 @@ def rasterization(
         absgrad=absgrad,
     )
     meta = describe(setup, shown, raster, rows)
+    meta["conics"] = Later(conics)
 
     channels, behind = appearance.stack(
         _normals(setup, radii, rows) if return_normals else None,
         appearance.colors_of(setup, radii, rows),
         None if render_mode == "RGB" else depths,
     )
-    inputs = RasterInputs(means2d, shapes, opacities, channels, behind)
+    inputs = RasterInputs(means2d, factors, opacities, channels, behind)
     if with_eval3d:
         raster = replace(raster, footprint=Footprint.RAY, hit_depth=hit_depth)
         frames = stages.localize(backend, setup.scene, rows)

@@ -59,9 +59,15 @@ def describe(setup: Setup, shown: dict[str, Tensor], raster: RasterSettings, row
     grid = TileGrid(rows.images, *raster.grid)
     backend, images, tile_size = setup.backend, setup.images, raster.tile_size
     means2d, radii, depths = shown["means2d"].detach(), shown["radii"], raster.depths
+    versions = _versions(means2d, radii, depths)
 
     @functools.cache
     def pairs() -> tuple[Tensor, Tensor, Tensor]:
+        if _versions(means2d, radii, depths) != versions:
+            raise RuntimeError(
+                "meta's tile lists are built when first read, from its means2d, radii and depths, "
+                "and one of those has been changed in place; change a clone, or read them first"
+            )
         boxes = tile_boxes(means2d.view(-1, 2), radii.view(-1, 2), tile_size, *grid[1:])
         return list_pairs(backend, boxes, depths, rows.image_ids, grid)
 
@@ -85,3 +91,8 @@ def describe(setup: Setup, shown: dict[str, Tensor], raster: RasterSettings, row
         n_batches=rows.batches,
         n_cameras=rows.cameras,
     )
+
+
+def _versions(*tensors: Tensor) -> list[int]:
+    """How often each has been changed in place. Inference mode keeps no count."""
+    return [x._version for x in tensors if not x.is_inference()]

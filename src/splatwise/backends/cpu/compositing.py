@@ -126,6 +126,8 @@ class _Frame:
     def draw(self, planes: Arguments) -> None:
         for part in self._draw(self._whole, planes):
             self._kept = part if (part["across"], part["down"]) == self._whole[2:] else None
+        if not self._kept:
+            self.arguments |= self.own(vars(self._raster.copied()))
 
     def backward(self, gradients: Arguments) -> None:
         slot_floats = self._size_of("slot")

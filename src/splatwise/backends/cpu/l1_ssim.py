@@ -1,6 +1,5 @@
 """Launches `kernels/cpu/l1_ssim.cpp`."""
 
-import torch
 from torch import Tensor
 
 from splatwise.backends.cpu.launch import Kernels
@@ -18,15 +17,17 @@ def l1_ssim_loss(
         weights = {"l1_weight": l1_weight, "ssim_weight": ssim_weight}
         return kernels("l1_ssim_loss", image=x, target=y, d_image=d_x, **sizes, **weights), d_x
 
-    value, d_image = score(image, target)
+    value, *ready = score(image, target)
 
     def pullback(d_value: Tensor | None) -> Gradients:
+        # The first pass gives its gradient away, to be added to or zeroed. Any other makes its own.
+        d_image = ready.pop() if ready else score(image, target)[1]
         d_target = score(target, image)[1] if target.requires_grad else None  # it is symmetric
         return [scaled(d, d_value) for d in (d_image, d_target)]
 
     def scaled(d: Tensor | None, factor: Tensor | None) -> Tensor | None:
         if d is None or factor is None:
             return None
-        return d if factor.item() == 1 else torch.mul(d, factor, out=empty(*d.shape))
+        return d if factor.item() == 1 else d.mul_(factor)
 
     return [image.new_tensor(value)], pullback

@@ -102,7 +102,7 @@ def _drawn(
     transmittances: Tensor | None = None,
 ) -> Frame | SplitFrame:
     """Whole, if it can be."""
-    draw = functools.partial(Frame, launch, inputs, raster, rows, transmittances)
     with suppress(CrowdedError):
-        return draw()
+        return Frame(launch, inputs, raster, rows, transmittances)
+    draw = functools.partial(Frame, launch, inputs, raster.copied(), rows, transmittances)
     return SplitFrame(draw, raster, rows)

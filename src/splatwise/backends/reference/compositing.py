@@ -137,9 +137,8 @@ def _sound(inputs: RasterInputs, raster: RasterSettings) -> Tensor:
     """Which rows can be drawn at all."""
     fields = [inputs.means2d, inputs.shapes.flatten(1), inputs.opacities, inputs.colors]
     sound = torch.column_stack(fields).isfinite().all(-1)
-    if raster.footprint is Footprint.CONIC:  # an ellipse, allowing for rounding
-        a, b, c = inputs.shapes.double().T
-        sound &= (a > 0) & (c > 0) & (b * b < a * c * (1 + 1e-6))
+    if raster.footprint is Footprint.CONIC:  # an ellipse
+        sound &= (inputs.shapes[:, ::2] > 0).all(-1)
     return sound
 
 

@@ -6,10 +6,11 @@ from torch import Tensor
 from splatwise.core.rules import SURFEL_FILTER
 
 
-def conic_falloff(offsets: Tensor, conics: Tensor) -> Tensor:
+def conic_falloff(offsets: Tensor, factors: Tensor) -> Tensor:
+    """(a dx^2 + c dy^2) / 2 + b dx dy, as a sum of squares."""
     dx, dy = offsets.unbind(-1)
-    a, b, c = conics.unbind(-1)
-    return ((a * dx * dx + c * dy * dy) / 2 + b * dx * dy).clamp(min=0)
+    a, shear, rest = factors.unbind(-1)
+    return (a * (dx + shear * dy).square() + rest * dy * dy) / 2
 
 
 def surfel_falloff(

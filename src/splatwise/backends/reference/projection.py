@@ -1,9 +1,11 @@
 """Gaussians onto the screen: linearised (EWA), unscented, or as flat discs."""
 
 from collections.abc import Sequence
+from typing import NamedTuple
 
 import torch
 from torch import Tensor
+from torch.linalg import vecdot
 
 from splatwise.backends.interface import Projected, ProjectedSurfels, Projection, Scene
 from splatwise.backends.intrinsics import SigmaPoints
@@ -18,6 +20,26 @@ from splatwise.core.rules import (
 )
 
 _ALL = slice(None)
+
+
+class _Spread(NamedTuple):
+    """Offsets [M, 2, K] from each centre on the screen. The covariance is offsets weighted^T."""
+
+    offsets: Tensor
+    weighted: Tensor
+
+    def covariance(self) -> tuple[Tensor, Tensor, Tensor, Tensor]:
+        """xx, xy, yy and the determinant."""
+        (x, y), (wx, wy) = self.offsets.unbind(1), self.weighted.unbind(1)
+        xx, xy, yy = vecdot(x, wx), vecdot(x, wy), vecdot(y, wy)
+        # For a tilted needle, xx yy - xy^2 is all rounding. A shear that stands the needle upright
+        # keeps the determinant, and leaves nothing to cancel.
+        shear = (-xy / yy).detach().nan_to_num(0, 0, 0)[:, None]
+        x, wx = x + shear * y, wx + shear * wy
+        determinant = vecdot(x, wx) * yy - vecdot(wx, y).square()
+        # One that came as a covariance may have been rounded to one that is not quite positive.
+        rounded = (determinant < 0) & (determinant > -1e-6 * (xx + yy).square())
+        return xx, xy, yy, determinant - determinant.detach().where(rounded, 0)
 
 
 @torch.no_grad()
@@ -80,18 +102,17 @@ def _project(pairs: _Pairs, settings: Projection) -> Sequence[Tensor]:
     if settings.surfels:
         return _surfels(pairs, settings)
     if settings.unscented:
-        means2d, covariances, depths, drawn = _unscented(pairs, settings, settings.unscented)
+        means2d, spread, depths, drawn = _unscented(pairs, settings, settings.unscented)
     else:
-        means2d, covariances, depths, drawn = _linearized(pairs, settings)
+        means2d, spread, depths, drawn = _linearized(pairs, settings)
 
-    xx, xy, _, yy = covariances.flatten(1).unbind(-1)
-    sharp_determinant = xx * yy - xy * xy
+    xx, xy, yy, sharp_determinant = spread.covariance()
+    determinant = sharp_determinant + settings.eps2d * (xx + yy + settings.eps2d)
     xx, yy = xx + settings.eps2d, yy + settings.eps2d
-    determinant = xx * yy - xy * xy
-    conics = torch.stack([yy, -xy, xx], -1) / determinant[:, None]
+    factors = torch.stack([yy / determinant, -xy / yy, 1 / yy], -1)
     compensations = _sqrt_or_zero(sharp_determinant / determinant)
 
-    drawn = drawn & (determinant > 0) & determinant.isfinite() & conics.isfinite().all(-1)
+    drawn = drawn & (determinant > 0) & determinant.isfinite() & factors.isfinite().all(-1)
     sigmas = torch.full_like(depths, MAX_SIGMAS)
     if settings.opacities is not None:
         opacities = pairs.of_gaussians(settings.opacities)
@@ -100,23 +121,23 @@ def _project(pairs: _Pairs, settings: Projection) -> Sequence[Tensor]:
         sigmas = sigmas.minimum((2 * (opacities / MIN_ALPHA).log()).sqrt())
     extents = sigmas[:, None] * torch.stack([xx, yy], -1).sqrt()
     radii = _radii(means2d, depths, extents, drawn, settings)
-    return Projected(radii, means2d, depths, conics, compensations)
+    return Projected(radii, means2d, depths, factors, compensations)
 
 
-def _linearized(pairs: _Pairs, settings: Projection) -> tuple[Tensor, Tensor, Tensor, Tensor]:
+def _linearized(pairs: _Pairs, settings: Projection) -> tuple[Tensor, _Spread, Tensor, Tensor]:
     lens = settings.intrinsics.lenses(pairs.of_images)
     to_screen = lens.jacobian(pairs.points) @ pairs.rotations
     if pairs.covars is None:
         axes = to_screen @ (pairs.orientations * pairs.scales[:, None])
-        covariances = axes @ axes.mT
+        spread = _Spread(axes, axes)
     else:
-        covariances = to_screen @ pairs.covars @ to_screen.mT
-    return lens.project(pairs.points), covariances, pairs.points[:, 2], lens.sees(pairs.points)
+        spread = _Spread(to_screen, to_screen @ pairs.covars)
+    return lens.project(pairs.points), spread, pairs.points[:, 2], lens.sees(pairs.points)
 
 
 def _unscented(
     pairs: _Pairs, settings: Projection, sigma: SigmaPoints
-) -> tuple[Tensor, Tensor, Tensor, Tensor]:
+) -> tuple[Tensor, _Spread, Tensor, Tensor]:
     lens = settings.intrinsics.lenses(lambda values: pairs.of_images(values)[:, None])
     steps = sigma.spread * (pairs.rotations @ pairs.orientations * pairs.scales[:, None]).mT
     steps = torch.cat([torch.zeros_like(steps[:, :1]), steps, -steps], 1)
@@ -142,7 +163,7 @@ def _unscented(
     shift = weight * offsets.sum(1)
     deviations = offsets - shift[:, None]
     weights = pixels.new_tensor([sigma.centre_weight] + [weight] * 6)
-    return pixels[:, 0] + shift, (weights * deviations.mT) @ deviations, depths, valid
+    return pixels[:, 0] + shift, _Spread(deviations.mT, weights * deviations.mT), depths, valid
 
 
 def _surfels(pairs: _Pairs, settings: Projection) -> ProjectedSurfels:

@@ -66,8 +66,8 @@ def composite(device: Device, inputs: RasterInputs, raster: RasterSettings, rows
                 frame.backward(d_image, d_transmittance, raster.absgrad, sums, *d_surface)
             for chosen, buffer in zip(dealt, sums, strict=True):
                 table[chosen] = download(device, buffer, len(buffer) // width, width)
-        d_means2d, d_conics, d_opacities, absgrads, d_colors = columns(table, 2, 3, 1, 2, channels)
-        d_inputs = d_means2d, d_conics, d_opacities[:, 0], d_colors, d_backgrounds, None, None
+        d_means2d, d_factors, d_opacities, absgrads, d_colors = columns(table, 2, 3, 1, 2, channels)
+        d_inputs = d_means2d, d_factors, d_opacities[:, 0], d_colors, d_backgrounds, None, None
         return *d_inputs, absgrads if raster.absgrad else None
 
     return [images, 1 - final_transmittances, *measures], pullback

@@ -38,7 +38,7 @@ def project(device: Device, scene: Scene, settings: Projection, rows: Rows) -> S
             arguments = given | camera_of(camera) | {"count": count, "ids": ids}
             device.run(forward, groups_for(count), **arguments, projected=projected)
             table[span] = download(device, projected, count, sum(_RESULTS))
-    radii, means2d, depths, conics, compensations = columns(table, *_RESULTS)
+    radii, means2d, depths, factors, compensations = columns(table, *_RESULTS)
     drawn = radii[:, 0] > 0
 
     def pullback(_: None, *gradients: Tensor | None) -> Gradients:
@@ -73,7 +73,7 @@ def project(device: Device, scene: Scene, settings: Projection, rows: Rows) -> S
             return d_means, None, None, d_covars, *d_cameras
         return *columns(d_gaussians, 3, 4, 3), None, *d_cameras
 
-    return Projected(radii.int(), means2d, depths[:, 0], conics, compensations[:, 0]), pullback
+    return Projected(radii.int(), means2d, depths[:, 0], factors, compensations[:, 0]), pullback
 
 
 def camera_arguments(viewmat: Tensor, K: Tensor, settings: Projection) -> dict[str, Any]:

@@ -6,17 +6,15 @@
 namespace splatwise {
 namespace {
 
-using Covariance = Mat<Float, 2, 2>;
-
 // The gradients of what a method gives.
+template <int N>
 struct ScreenGradient {
   Vec<Float, 2> pixel;
   Float depth;
-  Covariance covariance;
+  typename ScreenGaussian<Float, N>::Gradient spread;
 };
 
-// A method projects a group. The result has pixel, depth, covariance and valid, and can go
-// backward.
+// A method projects a group. The result has pixel, depth, spread and valid, and can go backward.
 struct Linearizing : Scene {
   Lenses lenses;
 
@@ -26,36 +24,34 @@ struct Linearizing : Scene {
     Ewa<Float> ewa;
     Vec<Float, 2> pixel;
     Float depth;
-    Covariance covariance;
+    Spread<Float, 3> spread;
     Mask valid;
   };
 
   SW_INLINE Result project(const Picks& gaussians, int64_t image) const {
     Lens lens = lenses[image];
     Ewa<Float> ewa(gaussians.load<3>(means), pose(image), lens);
-    Covariance covariance;
+    Spread<Float, 3> spread;
     if (covars) {
-      covariance = ewa.to_screen * symmetric(gaussians.load<6>(covars)) * transpose(ewa.to_screen);
+      spread = {ewa.to_screen, ewa.to_screen * symmetric(gaussians.load<6>(covars))};
     } else {
-      Mat<Float, 2, 3> axes = ewa.to_screen * shape(gaussians).axes;
-      covariance = axes * transpose(axes);
+      spread.offsets = spread.weighted = ewa.to_screen * shape(gaussians).axes;
     }
-    return {ewa, ewa.local.pixel, ewa.point[2], covariance, lens.sees(ewa.point)};
+    return {ewa, ewa.local.pixel, ewa.point[2], spread, lens.sees(ewa.point)};
   }
 
   SW_INLINE SceneGradients::OfCamera backward(const Result& result, const Picks& gaussians,
-                                              int64_t image, const ScreenGradient& d,
+                                              int64_t image, const ScreenGradient<3>& d,
                                               const SceneGradients& out) const {
     const Mat<Float, 2, 3>& to_screen = result.ewa.to_screen;
-    Mat<Float, 2, 3> pulled = d.covariance * to_screen, d_to_screen;
+    Mat<Float, 2, 3> d_to_screen = d.spread.offsets;
     if (covars) {
-      gaussians.add(out.covars, symmetric_backward(transpose(to_screen) * pulled));
-      d_to_screen = Float(2) * pulled * symmetric(gaussians.load<6>(covars));
+      Mat3<Float> d_covar = transpose(to_screen) * (d.spread.covariance * to_screen);
+      gaussians.add(out.covars, symmetric_backward(d_covar));
     } else {
       Shape<Float> form = shape(gaussians);
-      Mat<Float, 2, 3> d_screen_axes = Float(2) * d.covariance * (to_screen * form.axes);
-      out.add(gaussians, form.backward(transpose(to_screen) * d_screen_axes));
-      d_to_screen = d_screen_axes * transpose(form.axes);
+      out.add(gaussians, form.backward(transpose(to_screen) * d.spread.offsets));
+      d_to_screen = d.spread.offsets * transpose(form.axes);
     }
     auto d_ewa = result.ewa.backward(lenses[image], d.pixel, d.depth, d_to_screen);
     gaussians.add(out.means, d_ewa.mean);
@@ -90,10 +86,10 @@ struct Sampling : Scene {
 
   SW_INLINE SceneGradients::OfCamera backward(const Unscented<Float>& result,
                                               const Picks& gaussians, int64_t image,
-                                              const ScreenGradient& d,
+                                              const ScreenGradient<Unscented<Float>::kPoints>& d,
                                               const SceneGradients& out) const {
     auto d_in = result.backward(pose(image).rotation, shutter(image), lenses[image], sigma, d.pixel,
-                                d.depth, d.covariance);
+                                d.depth, d.spread.offsets);
     gaussians.add(out.means, d_in.mean);
     out.add(gaussians, shape(gaussians).backward(d_in.axes));
     return {d_in.pose, d_in.intrinsics, join(d_in.spin, d_in.drift)};
@@ -107,7 +103,7 @@ struct Project {
   float blur;
   bool antialiased;
   const float* opacities;
-  float *conics, *compensations;
+  float *factors, *compensations;
 
   explicit Project(const Arguments& a)
       : method(a),
@@ -115,13 +111,13 @@ struct Project {
         blur(a.real("eps2d")),
         antialiased(a.flag("antialiased")),
         opacities(a.optional<const float>("opacities", method.rows.all_gaussians())),
-        conics(a.optional<float>("conics", method.rows.count * 3)),
+        factors(a.optional<float>("factors", method.rows.count * 3)),
         compensations(a.optional<float>("compensations", method.rows.count)) {}
 
   void run() const {
     method.forward([&](const Group& group, int64_t image) {
       auto result = method.project(group.gaussians, image);
-      ScreenGaussian<Float> screen(result.covariance, blur);
+      ScreenGaussian screen(result.spread, blur);
       Mask keep = result.valid & screen.is_sound();
       Float sigmas = kMaxSigmas;
       if (opacities) {
@@ -132,7 +128,7 @@ struct Project {
       }
       keep = placement.write(group.rows, keep, result.pixel, result.depth,
                              box_radii(screen.variances, sigmas));
-      group.rows.store(conics, zero_unless(keep, screen.conic));
+      group.rows.store(factors, zero_unless(keep, screen.factors));
       group.rows.store(compensations, Vec<Float, 1>{zero_unless(keep, screen.compensation)});
     });
   }
@@ -144,7 +140,7 @@ struct ProjectBackward {
   SceneGradients out;
   float blur;
   const int32_t* radii;
-  const float *d_means2d, *d_depths, *d_conics, *d_compensations;
+  const float *d_means2d, *d_depths, *d_factors, *d_compensations;
 
   explicit ProjectBackward(const Arguments& a)
       : method(a),
@@ -153,7 +149,7 @@ struct ProjectBackward {
         radii(a.array<const int32_t>("radii", method.rows.count * 2)),
         d_means2d(a.optional<const float>("d_means2d", method.rows.count * 2)),
         d_depths(a.optional<const float>("d_depths", method.rows.count)),
-        d_conics(a.optional<const float>("d_conics", method.rows.count * 3)),
+        d_factors(a.optional<const float>("d_factors", method.rows.count * 3)),
         d_compensations(a.optional<const float>("d_compensations", method.rows.count)) {}
 
   void run() const {
@@ -161,11 +157,10 @@ struct ProjectBackward {
     out.backward(method.rows, is_drawn, [&](const Group& group, int64_t image) SW_INLINE_LAMBDA {
       const Picks& in = group.rows;
       auto result = method.project(group.gaussians, image);
-      ScreenGaussian<Float> screen(result.covariance, blur);
-      ScreenGradient d = {
-          in.load<2>(d_means2d), in.load<1>(d_depths)[0],
-          screen.backward(in.load<3>(d_conics), in.load<1>(d_compensations)[0], blur)};
-      return method.backward(result, group.gaussians, image, d, out);
+      ScreenGaussian screen(result.spread, blur);
+      auto d_spread = screen.backward(in.load<3>(d_factors), in.load<1>(d_compensations)[0], blur);
+      return method.backward(result, group.gaussians, image,
+                             {in.load<2>(d_means2d), in.load<1>(d_depths)[0], d_spread}, out);
     });
   }
 };

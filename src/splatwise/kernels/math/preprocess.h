@@ -82,7 +82,7 @@ struct PreprocessedGaussian {
   Shape<T> shape;
   Ewa<T> ewa;
   Mat<T, 2, 3> axes;  // on the screen
-  ScreenGaussian<T> screen;
+  ScreenGaussian<T, 3> screen;
   T opacity;  // after antialiasing
 
   SW_INLINE PreprocessedGaussian(const Vec<T, kSh0>& v, const ViewSettings& view)
@@ -90,7 +90,7 @@ struct PreprocessedGaussian {
         shape(part<kQuat, 4>(v), own.scales),
         ewa(own.mean, Pose<T>::of(view.viewmat), view.lens),
         axes(ewa.to_screen * shape.axes),
-        screen(axes * transpose(axes), view.blur),
+        screen({axes, axes}, view.blur),
         opacity(view.antialiased ? own.opacity * screen.compensation : own.opacity) {}
 
   SW_INLINE MaskOf<T> is_sound(const Lens& lens) const {
@@ -99,7 +99,7 @@ struct PreprocessedGaussian {
   SW_INLINE Vec<T, 2> pixel() const { return ewa.local.pixel; }
   SW_INLINE T depth() const { return ewa.point[2]; }
   SW_INLINE Vec<T, 2> radii() const { return box_radii(screen.variances, visible_sigmas(opacity)); }
-  SW_INLINE Vec<T, 3> footprint() const { return screen.conic; }
+  SW_INLINE Vec<T, 3> footprint() const { return screen.factors; }
   SW_INLINE Vec<T, 3> normal(const Lens& lens) const { return shape.rotation * local_normal(lens); }
 
   // The gradient of a shift on the screen.
@@ -107,7 +107,7 @@ struct PreprocessedGaussian {
 
   SW_INLINE PreprocessGradient<T> backward(const ViewSettings& view, const Gradient& d) const {
     T d_compensation = view.antialiased ? d.opacity * own.opacity : T(0.0f);
-    Mat<T, 2, 3> d_axes = T(2.0f) * screen.backward(d.shape, d_compensation, view.blur) * axes;
+    Mat<T, 2, 3> d_axes = screen.backward(d.shape, d_compensation, view.blur).offsets;
     auto d_shape = shape.backward(transpose(ewa.to_screen) * d_axes);
     if (view.has_normals) {
       d_shape.quat =

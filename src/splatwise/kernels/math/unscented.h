@@ -3,6 +3,7 @@
 #pragma once
 
 #include "math/camera.h"
+#include "math/screen.h"
 #include "math/shutter.h"
 
 namespace splatwise {
@@ -21,8 +22,8 @@ struct Unscented {
   Vec<T, 3> mean, turned[kPoints];  // in the world, and rotated into the camera
   Mat3<T> axes;
   T times[kPoints], depth;
-  Vec<T, 2> pixel, deviations[kPoints];  // the weighted mean, and each point's offset from it
-  Mat<T, 2, 2> covariance;
+  Vec<T, 2> pixel;  // the points' weighted mean
+  Spread<T, kPoints> spread;
   MaskOf<T> valid;
 
   struct Gradient {
@@ -43,11 +44,12 @@ struct Unscented {
     turned[0] = rotation * mean;
     depth = shutter.place(turned[0], 0.5f)[2];
     MaskOf<T> inside = {};
+    Vec<T, 2> seen[kPoints];
     for (int i = 0; i < kPoints; ++i) {
       if (i) turned[i] = turned[0] + T(step(sigma, i)) * column(turned_axes, (i - 1) / 2);
       times[i] = shutter.time_seen(lens, turned[i]);
       Vec<T, 3> point = shutter.place(turned[i], times[i]);
-      Vec<T, 2> p = deviations[i] = lens.project(point);
+      Vec<T, 2> p = seen[i] = lens.project(point);
       float dx = sigma.margin * lens.width, dy = sigma.margin * lens.height;
       MaskOf<T> here =
           (p[0] >= -dx) & (p[0] < lens.width + dx) & (p[1] >= -dy) & (p[1] < lens.height + dy);
@@ -58,36 +60,33 @@ struct Unscented {
 
     // The weights are large and of both signs, so they act on offsets from the first point.
     const T weight = outer_weight(sigma);
-    const Vec<T, 2> first = deviations[0];
     auto shift = Vec<T, 2>::zero();
-    for (int i = 1; i < kPoints; ++i) shift = shift + weight * (deviations[i] - first);
-    pixel = first + shift;
-    covariance = Mat<T, 2, 2>::zero();
+    for (int i = 1; i < kPoints; ++i) shift = shift + weight * (seen[i] - seen[0]);
+    pixel = seen[0] + shift;
     for (int i = 0; i < kPoints; ++i) {
-      Vec<T, 2> d = deviations[i] = (deviations[i] - first) - shift;
-      covariance = covariance + (i ? weight : T(sigma.centre_weight)) * d * transpose(d);
+      for (int k = 0; k < 2; ++k) {
+        spread.offsets(k, i) = (seen[i][k] - seen[0][k]) - shift[k];
+        spread.weighted(k, i) = (i ? weight : T(sigma.centre_weight)) * spread.offsets(k, i);
+      }
     }
   }
 
   SW_INLINE Gradient backward(const Mat3<T>& rotation, const Shutter<T>& shutter, const Lens& lens,
                               const SigmaPoints& sigma, const Vec<T, 2>& d_pixel, const T& d_depth,
-                              const Mat<T, 2, 2>& d_covariance) const {
+                              const Mat<T, 2, kPoints>& d_offsets) const {
     const T weight = outer_weight(sigma);
-    Vec<T, 2> d_deviations[kPoints], d_centre = d_pixel;
-    for (int i = 0; i < kPoints; ++i) {
-      d_deviations[i] =
-          2.0f * (i ? weight : T(sigma.centre_weight)) * (d_covariance * deviations[i]);
-      d_centre = d_centre - d_deviations[i];
-    }
+    Vec<T, 2> d_centre = d_pixel;
+    for (int i = 0; i < kPoints; ++i) d_centre = d_centre - column(d_offsets, i);
 
     auto total = shutter.backward(turned[0], 0.5f, {0.0f, 0.0f, d_depth});
     auto d_turned_axes = Mat3<T>::zero();
     auto d_intrinsics = Vec<T, 4>::zero();
     for (int i = 0; i < kPoints; ++i) {
-      Vec<T, 2> d_image = d_deviations[i] + (i ? weight : 1.0f - 6.0f * weight) * d_centre;
+      Vec<T, 2> d_image = column(d_offsets, i) + (i ? weight : 1.0f - 6.0f * weight) * d_centre;
       auto d_seen = shutter.pixel_backward(lens, turned[i], times[i], d_image);
       auto d = shutter.backward(turned[i], times[i], d_seen.point);
-      d_intrinsics = d_intrinsics + lens.intrinsics_backward(pixel + deviations[i], d_seen.image);
+      Vec<T, 2> seen = pixel + column(spread.offsets, i);
+      d_intrinsics = d_intrinsics + lens.intrinsics_backward(seen, d_seen.image);
       total = {total.turned + d.turned, total.translation + d.translation, total.spin + d.spin,
                total.drift + d.drift};
       for (int k = 0; i && k < 3; ++k) {

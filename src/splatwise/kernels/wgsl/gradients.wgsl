@@ -55,7 +55,7 @@ var<storage, read> splats: array<Splat>;
 var<storage, read> order: array<u32>;
 var<storage, read> first_slots: array<u32>;
 var<storage, read> slots: array<f32>;
-// For each row: centre (2), conic (3), opacity, the centre's magnitudes (2), and every channel.
+// For each row: centre (2), factors (3), opacity, the centre's magnitudes (2), and every channel.
 var<storage, read_write> gradients: array<f32>;
 
 // Adds a splat's slots in order, and turns the sums into gradients.
@@ -85,17 +85,13 @@ fn collect(@builtin(workgroup_id) id: vec3u, @builtin(local_invocation_index) la
 #endif
 
   let s = splats[row];
-  // dx = x_u u + x_v v, and dy = y_v v.
-  let y_v = 1 / s.vy;
-  let x_u = 1 / s.ux;
-  let x_v = -s.uy * x_u * y_v;
-  let gxu = x_u * m[GUU] + x_v * m[GUV];
-  let gxv = x_u * m[GUV] + x_v * m[GVV];
+  let per_u = 1 / s.ux;
+  let per_v = 1 / s.vy;
   gradients[own] += 2 * LN2 * s.ux * m[GU];
   gradients[own + 1] += 2 * LN2 * (s.uy * m[GU] + s.vy * m[GV]);
-  gradients[own + 2] -= 0.5 * (x_u * gxu + x_v * gxv);
-  gradients[own + 3] -= y_v * gxv;
-  gradients[own + 4] -= 0.5 * y_v * (y_v * m[GVV]);
+  gradients[own + 2] -= 0.5 * per_u * (per_u * m[GUU]);
+  gradients[own + 3] -= 2 * LN2 * s.ux * (per_v * m[GUV]);
+  gradients[own + 4] -= 0.5 * per_v * (per_v * m[GVV]);
   gradients[own + 5] += m[G] * exp2(-s.log2_opacity);
 #if ABSGRAD
   gradients[own + 6] += 2 * LN2 * s.ux * m[MAGNITUDES];

@@ -13,7 +13,7 @@ struct Row {
   centre: vec2f,
   opacity: f32,
   depth: f32,
-  conic: vec3f,
+  factors: vec3f,
 }
 
 var<storage, read> rows: array<Row>;
@@ -31,7 +31,7 @@ fn pack(@builtin(workgroup_id) id: vec3u, @builtin(local_invocation_index) lane:
   var allowed = tiles_under(row.centre, bound, params.tile_size);
   if params.confined != 0 { allowed = tiles_box(bound, bound + 1, params.tile_size); }
 
-  var splat = splat_of(row.centre, row.conic, row.opacity, allowed, params.size);
+  var splat = splat_of(row.centre, row.factors, row.opacity, allowed, params.size);
   for (var c = 0u; c < params.channels; c++) {
     if !is_finite(colors[i * params.channels + c]) { splat = NO_SPLAT; }
   }

@@ -16,22 +16,21 @@ struct Seen {
   ewa: Ewa,
   screen: Screen,
   shape: Shape,
-  spread: mat2x3f,  // the axes on the screen; with COVARS, the covariance times `to_screen`
 }
 
 fn see(g: array<f32, 11>) -> Seen {
   let ewa = ewa_at(vec3f(g[0], g[1], g[2]));
 #if COVARS
-  let spread = mat3x3f(g[3], g[4], g[5], g[4], g[6], g[7], g[5], g[7], g[8]) * ewa.to_screen;
-  return Seen(ewa, screen_of(transpose(ewa.to_screen) * spread), Shape(), spread);
+  let covariance = mat3x3f(g[3], g[4], g[5], g[4], g[6], g[7], g[5], g[7], g[8]);
+  return Seen(ewa, screen_of(ewa.to_screen, covariance * ewa.to_screen), Shape());
 #else
   let shape = shape_of(vec4f(g[3], g[4], g[5], g[6]), vec3f(g[7], g[8], g[9]));
-  let spread = transpose(shape.axes) * ewa.to_screen;
-  return Seen(ewa, screen_of(transpose(spread) * spread), shape, spread);
+  let axes = transpose(shape.axes) * ewa.to_screen;
+  return Seen(ewa, screen_of(axes, axes), shape);
 #endif
 }
 
-// Radii (2), centre (2), depth, conic (3) and compensation.
+// Radii (2), centre (2), depth, factors (3) and compensation.
 var<storage, read_write> projected: array<array<f32, 9>>;
 
 @compute @workgroup_size(LANES)
@@ -47,8 +46,8 @@ fn project(@builtin(workgroup_id) id: vec3u, @builtin(local_invocation_index) la
   var row: array<f32, 9>;
   if radii.x > 0 && all_finite(vec4f(g[3], g[4], g[5], g[6]))
       && all_finite(vec4f(g[7], g[8], g[9], g[10])) {
-    row = array(radii.x, radii.y, e.pixel.x, e.pixel.y, e.depth, s.conic.x, s.conic.y, s.conic.z,
-                s.compensation);
+    row = array(radii.x, radii.y, e.pixel.x, e.pixel.y, e.depth, s.factors.x, s.factors.y,
+                s.factors.z, s.compensation);
   }
   projected[i] = row;
 }
@@ -62,11 +61,11 @@ var<storage, read_write> d_intrinsics: array<vec4f>;  // optional: its share of 
 fn pull_back(gaussian: i32, d: array<f32, 7>) -> EwaGradient {
   let seen = see(gaussians[gaussian]);
   let to_screen = seen.ewa.to_screen;
-  let d_covariance = screen_backward(seen.screen, vec3f(d[3], d[4], d[5]), d[6]);
-  let d_spread = 2 * seen.spread * d_covariance;
+  let d_screen = screen_backward(seen.screen, vec3f(d[3], d[4], d[5]), d[6]);
+  let d_spread = d_screen.offsets;
 #if COVARS
   let d_ewa = ewa_backward(seen.ewa, vec2f(d[0], d[1]), d[2], d_spread);
-  let c = to_screen * d_covariance * transpose(to_screen);
+  let c = to_screen * d_screen.covariance * transpose(to_screen);
   let d_form = array(c[0].x, 2 * c[0].y, 2 * c[0].z, c[1].y, 2 * c[1].z, c[2].z, 0);
 #else
   let d_ewa = ewa_backward(seen.ewa, vec2f(d[0], d[1]), d[2], seen.shape.axes * d_spread);

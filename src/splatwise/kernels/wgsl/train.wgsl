@@ -24,7 +24,6 @@ var<storage, read_write> statistics: array<vec4f>;  // grad2d, absgrad2d, drawn,
 struct Preprocessed {
   shape: Shape,
   ewa: Ewa,
-  spread: mat2x3f,  // the axes on the screen
   screen: Screen,
   own_opacity: f32,
   opacity: f32,  // after antialiasing
@@ -33,10 +32,10 @@ struct Preprocessed {
 fn preprocessed(row: mat4x4f) -> Preprocessed {
   let shape = shape_of(row[1], exp(row[2].xyz));
   let ewa = ewa_at(row[0].xyz);
-  let spread = transpose(shape.axes) * ewa.to_screen;
-  let screen = screen_of(transpose(spread) * spread);
+  let axes = transpose(shape.axes) * ewa.to_screen;
+  let screen = screen_of(axes, axes);
   let opacity = 1 / (1 + exp(-row[0].w));
-  return Preprocessed(shape, ewa, spread, screen, opacity, faded(opacity, screen));
+  return Preprocessed(shape, ewa, screen, opacity, faded(opacity, screen));
 }
 
 // Four dual numbers to a matrix, in step with a channel's vectors.
@@ -109,7 +108,7 @@ fn preprocess(@builtin(workgroup_id) id: vec3u, @builtin(local_invocation_index)
     let color = transpose(shaded(i, row[3].xyz, sight_along(p.ewa.mean - params.eye.xyz).unit))[3];
     if all_finite(color.xyzz) {
       let allowed = tiles_under(p.ewa.pixel, radii, TILE);
-      splat = splat_of(p.ewa.pixel, p.screen.conic, p.opacity, allowed, vec2i(params.size));
+      splat = splat_of(p.ewa.pixel, p.screen.factors, p.opacity, allowed, vec2i(params.size));
       key = depth_key(p.ewa.depth);
       write_channels(params.first + i, p, color);
     }
@@ -124,7 +123,7 @@ fn preprocess(@builtin(workgroup_id) id: vec3u, @builtin(local_invocation_index)
 
 var<storage, read> gradients: array<f32>;  // as gradients.wgsl leaves them
 
-// One of the compositor's gradients: centre (2), conic (3), opacity, absgrad (2), the channels.
+// One of the compositor's gradients: centre (2), factors (3), opacity, absgrad (2), the channels.
 fn given(i: u32, k: u32) -> f32 {
   return gradients[(params.first + i) * (8 + CHANNELS) + k];
 }
@@ -153,7 +152,7 @@ fn pull_back(i: u32) -> Gradient {
   let p = preprocessed(row);
   let d_opacity = given(i, 5);
   let d_compensation = select(0, d_opacity * p.own_opacity, params.antialiased != 0);
-  let d_spread = 2 * p.spread * screen_backward(p.screen, given3(i, 2), d_compensation);
+  let d_spread = screen_backward(p.screen, given3(i, 2), d_compensation).offsets;
   var d_shape = shape_backward(p.shape, p.ewa.to_screen * transpose(d_spread));
 #if NORMALS
   let axis = local_normal(p);

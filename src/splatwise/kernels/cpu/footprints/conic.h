@@ -11,20 +11,20 @@ struct ConicFootprint {
   static constexpr int kFloats = 5;  // the centre and the conic's factor
   static constexpr int kSums = kAbsgrad ? 8 : 6;
   using Packed = Vec<Float, kFloats>;
-  using Sums = Vec<Float, kSums>;  // Moments, then the magnitudes
+  using Sums = Vec<Float, kSums>;  // g times 1, u, v, uu, uv and vv; then the magnitudes
   using Pixels = ScreenPixels;
 
-  const float* conics;
-  float *d_means2d, *d_conics, *absgrads;
+  const float* factors;
+  float *d_means2d, *d_factors, *absgrads;
 
   ConicFootprint(const Arguments& a, const Frame& frame)
-      : conics(a.array<const float>("shapes", frame.count * 3)),
+      : factors(a.array<const float>("shapes", frame.count * 3)),
         d_means2d(a.optional<float>("d_means2d", frame.count * 2)),
-        d_conics(a.optional<float>("d_shapes", frame.count * 3)),
+        d_factors(a.optional<float>("d_shapes", frame.count * 3)),
         absgrads(a.optional<float>("absgrads", frame.count * 2)) {}
 
   SW_INLINE Packed pack(const Picks& rows, const Vec<Float, 2>& centre, Mask& sound) const {
-    auto factor = ConicFactor<Float>::of(rows.load<3>(conics));
+    auto factor = ConicFactor<Float>::of(rows.load<3>(factors));
     sound = sound & factor.is_sound();
     return {centre[0], centre[1], factor.ux, factor.uy, factor.vy};
   }
@@ -86,9 +86,8 @@ struct ConicFootprint {
   SW_INLINE void write_gradients(const Picks& rows, const Packed& p, const Sums& s,
                                  Mask drawn) const {
     ConicFactor<Float> factor{p[2], p[3], p[4]};
-    Moments<Float> moments{s[0], s[1], s[2], s[3], s[4], s[5]};
-    rows.store(d_means2d, zero_unless(drawn, factor.centre_gradient(moments.gu, moments.gv)));
-    rows.store(d_conics, zero_unless(drawn, factor.conic_gradient(moments)));
+    rows.store(d_means2d, zero_unless(drawn, factor.centre_gradient(s[1], s[2])));
+    rows.store(d_factors, zero_unless(drawn, factor.factors_gradient(s[3], s[4], s[5])));
     if constexpr (kAbsgrad) {
       Vec<Float, 2> sum = Float(2 * kLn2) * Vec<Float, 2>{factor.ux * s[6], s[7]};
       rows.store(absgrads, zero_unless(drawn, sum));

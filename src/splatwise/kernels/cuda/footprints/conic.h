@@ -17,8 +17,15 @@ struct Conic {
   using Sums = Floats<kSums>;
   using Pixel = ScreenPixel;
 
-  static SW_INLINE Packed pack(const Floats<2>& centre, const Floats<3>& conic, bool& sound) {
-    auto factor = ConicFactor<float>::of({conic[2], conic[1], conic[0]});
+  // The reflection that takes (u, v) of math/conic.h to those here, and back.
+  static SW_INLINE Mat<float, 2, 2> swap(const ConicFactor<float>& f) {
+    return 1.0f / sqrt(f.uy * f.uy + f.vy * f.vy) * Mat<float, 2, 2>{f.uy, f.vy, f.vy, -f.uy};
+  }
+
+  static SW_INLINE Packed pack(const Floats<2>& centre, const Floats<3>& factors, bool& sound) {
+    const auto plain = ConicFactor<float>::of(factors);
+    const Mat<float, 2, 2> m = swap(plain) * Mat<float, 2, 2>{plain.ux, plain.uy, 0.0f, plain.vy};
+    const ConicFactor<float> factor = {m(0, 1), m(0, 0), m(1, 0)};
     sound &= factor.is_sound();
     return {centre[0], centre[1], factor.ux, factor.uy, factor.vy};
   }
@@ -77,12 +84,15 @@ struct Conic {
     return reduce_scatter<8>(wider);
   }
 
-  static SW_INLINE SplatGradient<3> gradients(const Packed& p, const Floats<3>&, const Sums& s) {
+  static SW_INLINE SplatGradient<3> gradients(const Packed& p, const Floats<3>& factors,
+                                              const Sums& s) {
     const ConicFactor<float> factor = {p[2], p[3], p[4]};
     const Floats<2> centre = factor.centre_gradient(s[kGu], s[kGv]);
-    const Floats<3> conic =
-        factor.conic_gradient({s[kWeight], s[kGu], s[kGv], s[kGuu], s[kGuv], s[kGvv]});
-    SplatGradient<3> d = {{conic[2], conic[1], conic[0]}, {centre[1], centre[0]}};
+    const auto plain = ConicFactor<float>::of(factors);
+    const auto back = swap(plain);
+    const auto m = back * Mat<float, 2, 2>{s[kGuu], s[kGuv], s[kGuv], s[kGvv]} * back;
+    SplatGradient<3> d = {plain.factors_gradient(m(0, 0), m(0, 1), m(1, 1)),
+                          {centre[1], centre[0]}};
     if constexpr (kAbsgrad) {
       d.absgrads = 2 * kLn2 * Floats<2>{s[kMagnitudes], factor.ux * s[kMagnitudes + 1]};
     }

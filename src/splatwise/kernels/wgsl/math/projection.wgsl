@@ -117,29 +117,55 @@ fn ewa_backward(e: Ewa, d_pixel: vec2f, d_depth: f32, d_to_screen: mat2x3f) -> E
 struct Screen {
   determinant: f32,  // of the blurred covariance
   variances: vec2f,
-  conic: vec3f,  // its inverse: xx, xy, yy
+  factors: vec3f,  // of its inverse, as in math/splat.wgsl
   compensation: f32,  // the factor on opacity that would undo the blur's gain in area
+  weighted: mat2x3f,
+  across: vec3f,  // their x after the shear
 }
 
-fn screen_of(covariance: mat2x2f) -> Screen {
-  let sharp = vec2f(covariance[0].x, covariance[1].y);
-  let xy = covariance[0].y;
-  let variances = sharp + params.eps2d;
-  let area = variances.x * variances.y - xy * xy;
-  let compensation = sqrt(max((sharp.x * sharp.y - xy * xy) / area, 0));
-  return Screen(area, variances, vec3f(variances.y, -xy, variances.x) / area, compensation);
+struct ScreenGradient {
+  offsets: mat2x3f,  // with what reaches them through `weighted`
+  covariance: mat2x2f,  // symmetric
 }
 
-// The symmetric gradient of the covariance.
-fn screen_backward(s: Screen, d_conic: vec3f, d_compensation: f32) -> mat2x2f {
-  let inverse = mat2x2f(s.conic.xy, s.conic.yz);
-  let d_inverse = mat2x2f(d_conic.x, 0.5 * d_conic.y, 0.5 * d_conic.y, d_conic.z);
-  // With r = compensation^2: dr / d covariance = (1 - r) inverse - (eps2d / determinant) I.
+// The covariance is offsets^T weighted. For a tilted needle, xx yy - xy^2 is all rounding. A shear
+// that stands the needle upright keeps the determinant, and leaves nothing to cancel.
+fn screen_of(offsets: mat2x3f, weighted: mat2x3f) -> Screen {
+  let xx = dot(offsets[0], weighted[0]);
+  let yy = dot(offsets[1], weighted[1]);
+  let variances = vec2f(xx, yy) + params.eps2d;
+  let per_y = 1 / variances.y;
+  let shear = -dot(offsets[0], weighted[1]) * per_y;
+  let across = weighted * vec2f(1, shear);
+  let tilt = dot(across, offsets[1]);
+  var sharp = dot(offsets * vec2f(1, shear), across) * yy - tilt * tilt;
+  // A needle that came as a covariance may have been rounded to one that is not quite positive.
+  if sharp < 0 && sharp > -1e-6 * (xx + yy) * (xx + yy) { sharp = 0; }
+  let area = sharp + params.eps2d * (xx + variances.y);
+  let rounding = (tilt + params.eps2d * shear) * per_y;  // of the shear
+  let factors = vec3f(variances.y / area, shear, per_y);
+  let compensation = sqrt(max(sharp / area, 0));
+  return Screen(area, variances, factors, compensation, weighted, across - rounding * weighted[1]);
+}
+
+fn screen_backward(s: Screen, d_factors: vec3f, d_compensation: f32) -> ScreenGradient {
+  let per_x = s.factors[0]; let shear = s.factors[1]; let per_y = s.factors[2];
+  // With r = compensation^2: dr / d covariance = (1 - r) conic - (eps2d / determinant) I.
   let d_r = select(0, 0.5 * d_compensation / s.compensation, s.compensation > 0);
-  let diagonal = params.eps2d / s.determinant;
-  let lost = params.eps2d * (s.conic.x + s.conic.z - diagonal);  // 1 - r, without the cancellation
-  let slope = lost * inverse - mat2x2f(diagonal, 0, 0, diagonal);
-  return d_r * slope - inverse * d_inverse * inverse;
+  let d_diagonal = -d_r * (params.eps2d / s.determinant);
+  let d_conic = -d_diagonal * (s.variances.x + s.variances.y - params.eps2d);
+
+  // Of the covariance after the shear.
+  let d_xx = per_x * (d_conic - per_x * d_factors[0]);
+  let d_xy = -0.5 * per_y * d_factors[1];
+  let d_yy = per_y * (d_conic - per_y * d_factors[2]);
+  let d_x = d_xx * s.across + d_xy * s.weighted[1];
+  let d_y = shear * d_x + (d_xy * s.across + d_yy * s.weighted[1]);
+  let d_skew = shear * d_xx + d_xy;
+  return ScreenGradient(
+    2 * (mat2x3f(d_x, d_y) + d_diagonal * s.weighted),
+    mat2x2f(d_xx + d_diagonal, d_skew, d_skew, shear * (d_skew + d_xy) + d_yy + d_diagonal),
+  );
 }
 
 fn faded(opacity: f32, s: Screen) -> f32 {
@@ -156,7 +182,7 @@ fn visible_sigmas(opacity: f32) -> f32 {
 fn radii_of(e: Ewa, s: Screen, sigmas: f32) -> vec2f {
   let radii = ceil(min(sigmas * sqrt(s.variances), vec2f(MAX_RADIUS)));
   let sound = all_finite(vec4f(e.mean, e.depth)) && all_finite(vec4f(e.pixel, radii))
-    && all_finite(vec4f(s.conic, s.determinant)) && s.determinant > 0 && s.variances.x > 0;
+    && all_finite(vec4f(s.factors, s.determinant)) && s.determinant > 0 && s.variances.x > 0;
   let seen = e.depth >= params.near_plane && e.depth <= params.far_plane
     && any(radii > vec2f(params.radius_clip)) && all(radii > vec2f())
     && all(e.pixel + radii > vec2f()) && all(e.pixel - radii < params.size);

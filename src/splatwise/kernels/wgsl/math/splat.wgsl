@@ -1,5 +1,6 @@
 // A splat as the compositor reads it: the twin of conic.h and ellipse.h in kernels/math.
 //
+// Between stages a conic (a, b, c) travels as its LDL^T factors (a, b / a, c - b^2 / a).
 // With the conic's Cholesky factor, log2(alpha) = log2(opacity) - u^2 - v^2, where
 //   u = ux dx + uy dy,   v = vy dy,   (dx, dy) = pixel - centre.
 #include "math/numbers.wgsl"
@@ -84,17 +85,12 @@ fn columns_between(e: Ellipse, top: i32, bottom: i32) -> vec2i {
   return whole(vec2f(ceil(edges[0]), floor(edges[1])));
 }
 
-fn splat_of(centre: vec2f, conic: vec3f, opacity: f32, allowed: Box, size: vec2i) -> Splat {
+fn splat_of(centre: vec2f, factors: vec3f, opacity: f32, allowed: Box, size: vec2i) -> Splat {
   const to_log2 = 0.5 / LN2;
-  let a = conic.x; let b = conic.y; let c = conic.z;
-  // A long, thin splat's determinant can round to zero or just below; it is still a splat.
-  let bb = b * b;
-  let rest = (fma(a, c, -bb) - fma(b, b, -bb)) / a;
-  let ux = sqrt(to_log2 * a);
-  let vy = sqrt(to_log2 * max(rest, 1e-9 * c));
-  var s = Splat(centre, ux, to_log2 * b / ux, vy, log2(opacity), vec2u());
-  let finite = all_finite(vec4f(conic, opacity)) && all_finite(vec4f(centre, rest, s.uy));
-  if !(finite && a > 0 && rest > -1e-6 * c && vy > 0 && opacity >= MIN_ALPHA) { return NO_SPLAT; }
+  let ux = sqrt(to_log2 * factors[0]);
+  var s = Splat(centre, ux, ux * factors[1], sqrt(to_log2 * factors[2]), log2(opacity), vec2u());
+  let finite = all_finite(vec4f(factors, opacity)) && all_finite(vec4f(centre, s.uy, s.vy));
+  if !(finite && factors[0] > 0 && factors[2] > 0 && opacity >= MIN_ALPHA) { return NO_SPLAT; }
 
   let e = ellipse_of(s);
   let reach = vec2f(length(vec2f(e.lean, e.width)), e.height) + e.slack;
