@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Sequence
+from itertools import compress
 
 import torch
 from torch import Tensor
@@ -10,6 +11,7 @@ from torch.nn.functional import normalize
 from splatwise.captures.capture import Capture, View
 from splatwise.captures.landmarks import landmarks_of
 from splatwise.captures.photos import AS_STORED, photo_axes
+from splatwise.captures.strays import eyes_of, remote
 from splatwise.core.camera import Camera
 from splatwise.core.splats import Staging, Vector, Viewpoint
 
@@ -21,7 +23,9 @@ _WIDEST = math.radians(90)
 def staging_of(capture: Capture, *, antialiased: bool = False) -> Staging:
     views = capture.views[:: math.ceil(len(capture.views) / _VIEWS)]
     points = capture.points[:: math.ceil(len(capture.points) / _POINTS) or 1].double()
-    overview = _overview([view.camera for view in views], points)
+    cameras = [view.camera for view in views]
+    # One that is far off sees the most, but would shrink the scene to a dot.
+    overview = _overview([*compress(cameras, ~remote(eyes_of(cameras), points))], points)
     return Staging(_up(views), overview, antialiased, landmarks_of(capture))
 
 

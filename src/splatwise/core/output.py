@@ -107,10 +107,6 @@ def swap_in(draft: Path, folder: Path, patterns: Iterable[str]) -> None:
             _settle(folder)
 
 
-def make_writable(folder: Path) -> None:
-    folder.mkdir(parents=True, exist_ok=True)
-
-
 def write_text(path: Path, text: str) -> None:
     with atomic_write(path) as file:
         file.write(text.encode(errors="surrogateescape"))

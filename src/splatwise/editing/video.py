@@ -1,10 +1,13 @@
 """A video of a model, along an orbit or along a path through a capture's cameras."""
 
 import math
+import warnings
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 
-from splatwise.captures import Camera, Capture
+from splatwise.captures import Camera, Capture, View
+from splatwise.captures.folders import examples
+from splatwise.captures.strays import eyes_of, remote
 from splatwise.core.names import natural_key
 from splatwise.core.ranges import check_range
 from splatwise.core.splats import Splats, Vector, rebased
@@ -72,11 +75,20 @@ def render_video(splats: Splats, settings: VideoSettings, capture: Capture | Non
         scale, size, seconds = path.distance, settings.size(_ORBIT_SIZE), float(_ORBIT_SECONDS)
     else:
         splats, scale = rebased(splats, capture.origin), capture.scale
-        views = sorted(capture.views, key=lambda view: natural_key(view.name))
-        keyframes = [*map(upright_camera, views)]
+        keyframes = [*map(upright_camera, _stops(capture))]
         path = CameraPath(keyframes, scale)
         size = settings.size((keyframes[0].width, keyframes[0].height))
         seconds = min(max(path.length / _PATH_SPEED, _PATH_SECONDS[0]), _PATH_SECONDS[1])
     fps = settings.fps or _FPS
     cameras = path.cameras(settings.frames or math.ceil(seconds * fps), *size)
     return Video(FrameRenderer(splats, scale), cameras, fps, settings.background)
+
+
+def _stops(capture: Capture) -> list[View]:
+    """In the order of their names, less any so far off that the film would be the way there."""
+    views = sorted(capture.views, key=lambda view: natural_key(view.name))
+    far = remote(eyes_of([view.camera for view in views]), capture.points)
+    if names := [views[index].name for index in far.nonzero()[0]]:
+        message = f"the path leaves out cameras that lie far from the others: {examples(names)}"
+        warnings.warn(message, stacklevel=3)
+    return [views[index] for index in (~far).nonzero()[0]]
