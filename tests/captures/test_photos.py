@@ -2,6 +2,7 @@ import struct
 import sys
 import zlib
 from dataclasses import replace
+from unittest.mock import Mock
 
 import numpy as np
 import pytest
@@ -192,3 +193,17 @@ def test_heic_is_read_upright_by_any_name(tmp_path, name, monkeypatch):
     monkeypatch.setitem(sys.modules, "pillow_heif", None)
     with pytest.raises(InputError, match=r"pip install 'splatwise\[heic\]'"):
         read_photo(path)
+
+
+@pytest.mark.parametrize(
+    ("where", "error"),
+    [
+        ("PIL.ImageFile.ImageFile.load", MemoryError),
+        ("splatwise.captures.photos._turned", KeyError),
+    ],
+)
+def test_a_lack_of_memory_or_a_bug_is_not_called_damage(tmp_path, monkeypatch, where, error):
+    Image.fromarray(NOISE).save(tmp_path / "a.png")
+    monkeypatch.setattr(where, Mock(side_effect=error))
+    with pytest.raises(error):
+        read_photo(tmp_path / "a.png", size=(8, 8))

@@ -13,9 +13,8 @@ from zipfile import ZipInfo
 
 from rich import filesize
 
-from splatwise.core.errors import InputError
 from splatwise.core.locks import Busy, lock_file
-from splatwise.core.unpacking import check_name, open_archive, reading
+from splatwise.core.unpacking import FormatError, check_name, decoding, open_archive, reading
 
 _PREFIX, _LOCK, _OWNED = "splatwise-zip-", "lock", "unpacked"
 _ENCRYPTED, _UTF8 = 0x1, 0x800  # flags of a member
@@ -41,7 +40,7 @@ def _unpack(path: Path, _version: tuple[int, ...]) -> Path:
             _check_room(folder, sum(member.file_size for member in members.values()))
             for name, member in members.items():
                 (folder / name).parent.mkdir(parents=True, exist_ok=True)
-                with archive.open(member) as packed, (folder / name).open("wb") as file:
+                with (folder / name).open("wb") as file, decoding(), archive.open(member) as packed:
                     shutil.copyfileobj(packed, file)
     except BaseException:
         shutil.rmtree(folder.parent, ignore_errors=True)
@@ -59,7 +58,7 @@ def _wanted(path: Path, members: list[ZipInfo]) -> dict[str, ZipInfo]:
             continue
         check_name(name)
         if member.flag_bits & _ENCRYPTED:
-            raise ValueError("it needs a password; unpack it, and give the folder")
+            raise FormatError("it needs a password; unpack it, and give the folder")
         if stat.S_ISLNK(member.external_attr >> 16):
             links.append(name)
         else:
@@ -80,7 +79,7 @@ def _name_of(member: ZipInfo) -> str:
 
 def _check_room(folder: Path, size: int) -> None:
     if size > shutil.disk_usage(folder).free:
-        raise InputError(
+        raise FormatError(
             f"it unpacks to {filesize.decimal(size)}, which {tempfile.gettempdir()} has no room "
             "for; set TMPDIR to another folder"
         )
@@ -97,6 +96,11 @@ def _scratch() -> Path:
     root, held, owner = Path(tempfile.mkdtemp(prefix=_PREFIX)), ExitStack(), os.getpid()
     held.callback(shutil.rmtree, root, ignore_errors=True)
     held.enter_context(lock_file(root / _LOCK))
-    atexit.register(lambda: os.getpid() == owner and held.close())  # not in a forked child
+
+    @atexit.register
+    def remove() -> None:
+        if os.getpid() == owner:  # not a forked child
+            held.close()
+
     (root / _OWNED).mkdir()  # only now, so that nobody takes it for abandoned
     return root / _OWNED

@@ -8,12 +8,14 @@ from dataclasses import dataclass
 from functools import lru_cache, partial
 from io import BytesIO
 from pathlib import Path
+from typing import TypeGuard
 
 import numpy as np
 from numpy.typing import NDArray
 from PIL import ExifTags, Image, ImageCms
 
 from splatwise.captures.hdr import HLG, PQ, encode_srgb, tone_mapped
+from splatwise.core.unpacking import FormatError, decoding
 
 Conversion = Callable[[Image.Image], Image.Image]  # of an opaque image, to RGB
 Chromaticities = tuple[float, ...]  # x and y of white, red, green and blue
@@ -53,13 +55,14 @@ def conversion_for(image: Image.Image, path: Path) -> Conversion | None:
     """None if the photo that was opened from `path` is in sRGB, or does not say."""
     info, code_points = image.info, _code_points(image, path)
     # Of the two, PNG prefers the code points; HEIF and AVIF prefer the profile.
-    if info.get("icc_profile") and not (code_points and image.format == "PNG"):
-        return _icc_conversion(info["icc_profile"], image.mode)
+    profile = info.get("icc_profile")
+    if profile and isinstance(profile, bytes) and not (code_points and image.format == "PNG"):
+        return _icc_conversion(profile, image.mode)
     if code_points:
         return cicp_conversion(*code_points)
     if image.format == "PNG" and "srgb" not in info:
-        return _png_conversion(info.get("chromaticity", _SRGB), info.get("gamma"))
-    return _RgbSpace(_ADOBE_RGB, 563 / 256) if _is_adobe_rgb(info.get("exif", b"")) else None
+        return _png_conversion(info.get("chromaticity"), info.get("gamma"))
+    return _RgbSpace(_ADOBE_RGB, 563 / 256) if _is_adobe_rgb(info.get("exif")) else None
 
 
 def cicp_conversion(primaries: int, transfer: int) -> Conversion | None:
@@ -131,21 +134,28 @@ def _icc_conversion(profile: bytes, stored_mode: str) -> Conversion | None:
     return convert
 
 
-def _png_conversion(
-    chromaticities: Chromaticities, inverse_gamma: float | None
-) -> Conversion | None:
+def _png_conversion(stated: object, inverse_gamma: object) -> Conversion | None:
     """By the cHRM and gAMA chunks, which most writers fill with their nearest to sRGB."""
-    gamma = 1 / inverse_gamma if inverse_gamma and abs(2.2 * inverse_gamma - 1) > 0.05 else None
-    if len(chromaticities) != len(_SRGB) or not all(chromaticities[1:6:2]):  # left blank
-        chromaticities = _SRGB
+    gamma, chromaticities = None, stated if _is_gamut(stated) else _SRGB
+    if isinstance(inverse_gamma, float) and inverse_gamma and abs(2.2 * inverse_gamma - 1) > 0.05:
+        gamma = 1 / inverse_gamma
     if gamma or not np.allclose(chromaticities, _SRGB, atol=0.01):
         return _RgbSpace(chromaticities, gamma)
     return None
 
 
+def _is_gamut(stated: object) -> TypeGuard[Chromaticities]:
+    """Not where the chunk was left blank, or holds nonsense."""
+    if not isinstance(stated, tuple) or len(stated) != len(_SRGB):
+        return False
+    with suppress(np.linalg.LinAlgError), np.errstate(all="ignore"):
+        return bool(np.isfinite(_to_cones(stated)).all())
+    return False
+
+
 def _code_points(image: Image.Image, path: Path) -> tuple[int, int] | None:
     """The primaries and the transfer function. Pillow passes over those of PNG and AVIF."""
-    if nclx := image.info.get("nclx_profile"):
+    if image.format == "HEIF" and (nclx := image.info.get("nclx_profile")):
         return nclx["color_primaries"], nclx["transfer_characteristics"]
     if image.format == "PNG":
         name, layout, pixels = b"\0\0\0\x04cICP", ">BB", b"IDAT"
@@ -155,16 +165,16 @@ def _code_points(image: Image.Image, path: Path) -> tuple[int, int] | None:
         return None
     with path.open("rb") as file:
         header = file.read(_HEADER_BYTES).partition(pixels)[0]
-    _, found, rest = header.partition(name)
-    return struct.unpack_from(layout, rest) if found else None
+    rest = header.partition(name)[2]
+    return struct.unpack_from(layout, rest) if len(rest) >= struct.calcsize(layout) else None
 
 
-def _is_adobe_rgb(exif: bytes) -> bool:
+def _is_adobe_rgb(exif: object) -> bool:
     """A camera that is set to Adobe RGB embeds no profile: it says so as the DCF standard does."""
-    if b"R03\0" not in exif:  # which spares other photos the parsing
+    if not isinstance(exif, bytes) or b"R03\0" not in exif:  # spares other photos the parsing
         return False
     tags = Image.Exif()
-    with suppress(SyntaxError, struct.error, KeyError):  # damaged tags say nothing
+    with suppress(FormatError), decoding():  # damaged tags say nothing
         tags.load(exif)
         if tags.get_ifd(ExifTags.IFD.Exif)[ExifTags.Base.ColorSpace] == _UNCALIBRATED:
             return bool(tags.get_ifd(ExifTags.IFD.Interop)[ExifTags.Interop.InteropIndex] == "R03")

@@ -1,7 +1,6 @@
 """Decoding photos. EXIF rotation is followed only on request, as COLMAP solves without it."""
 
 import re
-import struct
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from functools import cache
@@ -16,7 +15,7 @@ from PIL.JpegImagePlugin import JpegImageFile
 from splatwise.captures.color import conversion_for, converted
 from splatwise.core import extras
 from splatwise.core.errors import InputError
-from splatwise.core.unpacking import DAMAGE, in_memory
+from splatwise.core.unpacking import FormatError, decoding, in_memory
 
 Pixels = NDArray[np.uint8]  # [height, width, channels]
 Size = tuple[int, int]  # width and height
@@ -91,7 +90,7 @@ def is_whole(path: Path) -> bool:
     if is_heic(path):
         extras.require("heic", f"reading {path}")
     try:
-        with _opened(path, decoding=True) as image, suppress(SyntaxError, OSError):
+        with _opened(path, pixels=True) as image:
             if isinstance(image, JpegImageFile) and image.fp:
                 scans = image.fp.read()  # the header has been read up to here
                 if _reaches_its_end(scans):
@@ -99,9 +98,10 @@ def is_whole(path: Path) -> bool:
                 if scans.endswith(bytes(4096)):  # a copy that stopped; zeros decode as anything
                     return False
             elif image.format == "PNG":
-                image.verify()  # each chunk's checksum
-                return True
-        with _opened(path, decoding=True) as image:
+                with suppress(FormatError), decoding():
+                    image.verify()  # each chunk's checksum
+                    return True
+        with _opened(path, pixels=True) as image, decoding():
             image.load()
     except InputError:
         return False
@@ -120,15 +120,17 @@ def read_photo(
 
     Without `to_srgb`, any colour profile is ignored.
     """
-    with _opened(path, decoding=True) as stored:
+    with _opened(path, pixels=True) as stored:
         conversion = conversion_for(stored, path) if to_srgb else None
         right, down = axes = _axes(stored) if upright else AS_STORED
         size = size and _turned(size, axes)
         # A JPEG decodes several times faster at a half, a quarter or an eighth of its size.
         draft = stored.draft(None, size) if size and isinstance(stored, JpegImageFile) else None
+        with decoding():
+            stored.load()
         image: Image.Image = stored
         if image.mode == "F":
-            raise ValueError("its pixels are floating point; save it with 8 or 16 bits")
+            raise FormatError("its pixels are floating point; save it with 8 or 16 bits")
         if image.mode.startswith("I"):  # 16-bit grey, which `convert` would clip rather than scale
             image = Image.fromarray(np.rint(np.asarray(image) / 257).clip(0, 255).astype(np.uint8))
         image = converted(image, conversion, alpha=_is_see_through(image))
@@ -145,10 +147,13 @@ def read_mask(path: Path) -> Pixels:
 
     The brightest value becomes 255, so masks of 0 and 1, or of one colour on black, work too.
     """
-    with _opened(path, decoding=True) as image:
+    with _opened(path, pixels=True) as image:
+        with decoding():
+            image.load()
         if _is_see_through(image):
             return np.array(image.convert("RGBA"))[..., 3:]
-        levels = np.asarray(image.convert("F")).clip(min=0)
+        with decoding():  # not every mode has a brightness
+            levels = np.asarray(image.convert("F")).clip(min=0)
     mask: Pixels = np.rint(levels * (255 / (levels.max() or 1))).astype(np.uint8)
     return mask[..., None]
 
@@ -183,13 +188,15 @@ def _reaches_its_end(scans: bytes) -> bool:
 def _tags(image: Image.Image) -> Image.Exif:
     """Not `getexif`, which decodes a whole PNG, and turns a TIFF that Pillow has turned already."""
     tags = Image.Exif()
-    with suppress(SyntaxError, struct.error):  # damaged tags are no reason to lose the photo
+    with suppress(FormatError), decoding():  # damaged tags are no reason to lose the photo
         tags.load(image.info.get("exif", b""))
     return tags
 
 
 def _axes(image: Image.Image) -> Axes:
-    return _AXES.get(_tags(image).get(ExifTags.Base.Orientation, 1), AS_STORED)
+    with suppress(FormatError), decoding():  # tags are parsed as they are asked for
+        return _AXES.get(_tags(image).get(ExifTags.Base.Orientation, 1), AS_STORED)
+    return AS_STORED
 
 
 def _turned(size: Size, axes: Axes) -> Size:
@@ -197,40 +204,40 @@ def _turned(size: Size, axes: Axes) -> Size:
 
 
 def _is_see_through(image: Image.Image) -> bool:
-    return image.has_transparency_data and np.asarray(image.convert("RGBA"))[..., 3].min() < 255
+    with decoding():
+        return image.has_transparency_data and np.asarray(image.convert("RGBA"))[..., 3].min() < 255
 
 
 @contextmanager
-def _opened(path: Path, *, decoding: bool = False) -> Iterator[Image.Image]:
+def _opened(path: Path, *, pixels: bool = False) -> Iterator[Image.Image]:
+    """`pixels` says that more than the header will be read."""
     try:
-        with in_memory(path) if decoding else path.open("rb") as file, _image(file) as image:
-            if (pixels := image.width * image.height) > _MOST_PIXELS:
-                raise ValueError(f"it has more than the limit of {_MOST_PIXELS:,} pixels")
-            if pixels > _USUAL_PIXELS + _PIXELS_PER_BYTE * path.stat().st_size:
-                raise ValueError(f"it is too short for its {pixels:,} pixels")
+        with in_memory(path) if pixels else path.open("rb") as file, _image(file) as image:
+            if (area := image.width * image.height) > _MOST_PIXELS:
+                raise FormatError(f"it has more than the limit of {_MOST_PIXELS:,} pixels")
+            if area > _USUAL_PIXELS + _PIXELS_PER_BYTE * path.stat().st_size:
+                raise FormatError(f"it is too short for its {area:,} pixels")
             yield image
-    except UnidentifiedImageError as error:
-        cause = "it is damaged, or is not JPEG, PNG, TIFF, WebP or the like"
-        raise InputError(f"{path}: cannot read this photo: {cause}") from error
-    except DAMAGE as error:
+    except (FormatError, InputError, OSError) as error:
         raise InputError(f"{path}: cannot read this photo: {error}") from error
 
 
 def _image(file: BinaryIO) -> Image.Image:
-    # Directly, since `Image.open` takes a phone's 108 or 200 megapixels for an attack.
-    with suppress(SyntaxError):
-        return JpegImageFile(file)
-    try:
-        return Image.open(file, formats=_formats())
-    except UnidentifiedImageError:
-        file.seek(8)  # the name is no guide: a HEIC that has been shared is often called .jpg
-        if file.read(4) not in _HEIC_BRANDS:
-            raise
+    with decoding():
+        # Directly, since `Image.open` takes a phone's 108 or 200 megapixels for an attack.
+        with suppress(SyntaxError):
+            return JpegImageFile(file)
+        with suppress(UnidentifiedImageError):
+            return Image.open(file, formats=_formats())
+    file.seek(8)  # the name is no guide: a HEIC that has been shared is often called .jpg
+    if file.read(4) not in _HEIC_BRANDS:
+        raise FormatError("it is damaged, or is not JPEG, PNG, TIFF, WebP or the like")
     extras.require("heic", "HEIC")
     from pillow_heif import HeifImageFile
 
     file.seek(0)
-    return HeifImageFile(file)  # which turns the pixels upright, and resets the EXIF tag
+    with decoding():  # it turns the pixels upright, and resets the EXIF tag
+        return HeifImageFile(file)  # type: ignore[no-untyped-call]
 
 
 @cache

@@ -1,6 +1,6 @@
 """Making an output folder a COLMAP capture of photos and videos, or finding that it is one."""
 
-import json
+import os
 import warnings
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
@@ -17,10 +17,11 @@ from splatwise.captures.kinds import Kind
 from splatwise.captures.photos import MAX_SIZE, is_heic, is_photo
 from splatwise.core import extras
 from splatwise.core.errors import InputError
+from splatwise.core.json_tree import JsonTree
 from splatwise.core.names import natural_key
 from splatwise.core.output import staged, write_json
 from splatwise.core.ranges import check_range
-from splatwise.core.unpacking import DAMAGE, cause_of
+from splatwise.core.unpacking import FormatError, cause_of
 from splatwise.sfm.child import Progress, solve_in_child
 from splatwise.sfm.gathering import FEWEST_PHOTOS, MOST_PHOTOS, gather, masks_of, usable_footage
 from splatwise.sfm.stills import name_in, still_names
@@ -174,18 +175,20 @@ def _saved_record(folder: Path) -> dict[str, Any]:
             raise InputError(f"{folder} has its own {present[0]}: choose another output folder")
         return {}
     try:
-        record = json.loads((folder / RECORD).read_bytes())
-        if record["format"] != _FORMAT:
-            raise ValueError("it is another program's")
-        whole = record["photos"] and all((folder / _IMAGES / n).is_file() for n in record["photos"])
-        counts = (record["size"], record["frames"] or 1) if whole else ()
+        record = JsonTree.parse((folder / RECORD).read_bytes())
+        if record["format"].value != _FORMAT:
+            raise FormatError("it is another program's")
+        photos = [folder / _IMAGES / name.text() for name in record["photos"]]
+        # `os.path`, since a name too long for the system is no file either.
+        whole = photos and all(map(os.path.isfile, photos))
+        counts = (record["size"].value, record["frames"].value or 1) if whole else ()
         if not all(isinstance(count, int) and count > 0 for count in counts):
-            raise ValueError("its size or its frames is not a number above 0")
-    except DAMAGE as error:
+            raise FormatError("its size or its frames is not a number above 0")
+    except (FormatError, OSError) as error:
         raise InputError(
             f"{folder / RECORD} is not a record of solved poses: {cause_of(error)}"
         ) from error
-    return record if whole and (folder / _SPARSE).is_dir() else {}
+    return record.table() if whole and (folder / _SPARSE).is_dir() else {}
 
 
 def _solve(draft: Path, cameras: Sequence[Sequence[str]], lens: str, progress: Progress) -> None:

@@ -114,7 +114,9 @@ class Video:
     def _keyframe_from(self, number: int) -> int:
         return next((key for key in self._keyframes if key >= number), number)
 
-    def _packets(self, container: InputContainer, stream: av.VideoStream) -> Iterator[av.Packet]:
+    def _packets(
+        self, container: InputContainer, stream: av.VideoStream
+    ) -> Iterator["av.Packet[av.VideoStream]"]:
         try:
             yield from (packet for packet in container.demux(stream) if packet.size)
         except av.FFmpegError as error:
