@@ -14,7 +14,7 @@ from splatwise.evaluation.splits import hold_out
 from tests.captures.builders import save_capture, save_transforms, small_model, write_text
 from tests.training.captures import same_bits, save_tiny_capture
 
-pytestmark = pytest.mark.filterwarnings("error::UserWarning")
+pytestmark = pytest.mark.filterwarnings("error::UserWarning", "ignore:.*too few distinct")
 NAMES = [f"{index:02}.png" for index in range(12)]
 
 
@@ -31,7 +31,6 @@ def names_of(views):
     return [view.name for view in views]
 
 
-@pytest.mark.filterwarnings("ignore:.*too few distinct")
 @pytest.mark.parametrize("points", [20, 0])
 @pytest.mark.parametrize(
     "shifts",

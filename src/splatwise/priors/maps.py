@@ -8,7 +8,7 @@ from PIL import Image
 
 from splatwise.core.errors import InputError
 from splatwise.core.files import atomic_write
-from splatwise.core.unpacking import cause_of, is_out_of_memory, in_memory
+from splatwise.core.unpacking import cause_of, in_memory, is_out_of_memory
 
 Map = NDArray[np.float32]  # [height, width]
 

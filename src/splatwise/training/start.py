@@ -66,7 +66,7 @@ def _from_points(capture: Capture, config: TrainConfig, cap: int) -> Splats:
         points, colors = points[kept], colors[kept]
     recipe = RECIPES[config.strategy]
     start = splats_from_points(points, colors, 0, recipe.seed_opacity, config.seed)
-    return replace(start, log_scales=start.log_scales + math.log(recipe.seed_size))
+    return replace(start, log_scales=start.log_scales + math.log(recipe.seed_size_for(config)))
 
 
 def _from_model(start: Splats, capture: Capture, config: TrainConfig, cap: int) -> Splats:
