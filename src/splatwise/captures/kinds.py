@@ -12,7 +12,7 @@ from splatwise.captures.photos import is_photo
 from splatwise.core.errors import InputError
 
 _TRANSFORMS = ("transforms.json", "transforms_train.json")
-_EXPECTED = "a COLMAP folder, a transforms.json, a folder of photos, a video or a zip"
+_EXPECTED = "a COLMAP folder, a transforms.json, a zip, a folder of photos or a video"
 
 
 class Kind(Enum):
