@@ -61,14 +61,14 @@ def test_phone_photos_become_a_model_in_one_command(tmp_path):
 
 
 @pytest.mark.slow
-def test_a_wide_fisheye_is_solved_and_trained_through(tmp_path, capsys):
+def test_a_wide_fisheye_is_solved_and_trained_through(tmp_path):
     photos, out = tmp_path / "photos", tmp_path / "out"
     photos.mkdir()
     for index, pixels in enumerate(room("SIMPLE_RADIAL_FISHEYE", (112, 120, 90, 0.02))):
         Image.fromarray(pixels).save(photos / f"{index}.png")
     assert splatwise("train", photos, "-o", out, "--lens", "fisheye", "--eval", "--steps", 100) == 0
-    assert "because of a wide fisheye" in capsys.readouterr().err
-    check_poses(load_capture(out))
+    check_poses(capture := load_capture(out))
+    assert all(view.camera.fisheye for view in capture.views)
     assert read_model(out).cameras[1].params[0] == pytest.approx(112, rel=0.03)
     assert json.loads((out / "metrics.json").read_text())["psnr"] > 22
 
