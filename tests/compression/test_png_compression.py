@@ -116,6 +116,8 @@ def truncate(path):
         (lambda f: np.savez(f / "ids.npz", arr=np.array([{}])), "'ids'.*pickle"),
         (lambda f: edit_meta(f, lambda m: m["scales"].pop("mins")), "'mins' is missing"),
         (lambda f: edit_meta(f, lambda m: m["ids"].update(dtype="load")), "not a type"),
+        (lambda f: edit_meta(f, lambda m: m["means"].update(dtype="float8_e5m2")), "not a type"),
+        (lambda f: edit_meta(f, lambda m: m["ids"].update(dtype="bits8")), "cannot be made"),
         (lambda f: edit_meta(f, lambda m: m.update({"../ids": m["ids"]})), "outside the folder"),
     ],
 )

@@ -24,6 +24,7 @@ from splatwise.core.unpacking import (
     cause_of,
     check_name,
     check_size,
+    decoding,
     parse_json,
     reading,
 )
@@ -33,6 +34,7 @@ _CODECS: dict[str, Planes | Palette] = {
     **dict.fromkeys(["scales", "quats", "opacities", "sh0"], Planes((".png",))),
     "shN": Palette(),
 }
+_FLOATS = torch.float16, torch.bfloat16, torch.float32, torch.float64
 _MOST_AXES = 32  # as in NumPy
 _INFINITY = 20.0  # stands in for an infinite logit or log-scale, which has no place in a range
 
@@ -153,9 +155,10 @@ def _read_table(folder: Path, name: str, entry: JsonTree, shape: list[int]) -> T
     check_name(name)
     if not isinstance(dtype := vars(torch).get(entry["dtype"].text()), torch.dtype):
         raise entry["dtype"].refusal("a type of tensor")
-    if name in _CODECS and not dtype.is_floating_point:
+    if name in _CODECS and dtype not in _FLOATS:
         raise entry["dtype"].refusal("a type of floats")
     if 0 in shape:
         return torch.zeros(shape, dtype=dtype)
     values = _CODECS.get(name, Exact()).decode(folder / name, entry, shape)
-    return torch.from_numpy(values.reshape(shape)).to(dtype)
+    with decoding(f"its values, of type {values.dtype}, cannot be made {dtype}"):
+        return torch.from_numpy(values.reshape(shape)).to(dtype)

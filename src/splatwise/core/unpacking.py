@@ -5,12 +5,10 @@ import json
 import math
 import os
 import re
-import struct
 import zlib
 from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path, PureWindowsPath
-from tokenize import TokenError
 from typing import IO, Any
 from zipfile import ZIP_DEFLATED, ZIP_STORED, BadZipFile, ZipFile, ZipInfo
 
@@ -18,19 +16,11 @@ import numpy as np
 from numpy.lib import format as npy
 from numpy.typing import NDArray
 from PIL import UnidentifiedImageError
-from PIL.Image import DecompressionBombError
 
 from splatwise.core.errors import InputError
 
 META = "meta.json"  # the index of a SOG, and of a PNG-compressed folder
 
-# What the readers of JSON, images, ZIP and NPY raise for a damaged file...
-DAMAGE = (
-    *(OSError, EOFError, SyntaxError, RuntimeError, struct.error, zlib.error),
-    *(BadZipFile, DecompressionBombError, TokenError),
-    # ...and what using a misshapen entry does.
-    *(ValueError, LookupError, TypeError, AttributeError, ArithmeticError),
-)
 # The tightest formats unpack to about 30 times their size.
 _MOST_RATIO = 256
 _ALWAYS_ALLOWED = 64 << 20  # bytes
@@ -46,6 +36,7 @@ class FormatError(ValueError):
     """What is wrong inside a file, said as "it is ..." or "its ...". `reading` adds the name."""
 
 
+# What can only come from a file, or from the disk that it is on.
 _BLAMED = FormatError, InputError, OSError, BadZipFile, EOFError, zlib.error
 
 

@@ -163,7 +163,7 @@ def _harmonics(sog: _Sog) -> Floats:
     labels = words & (2**24 - 1 if sog.version == 3 else 2**16 - 1)
     if (last := int(labels.max(initial=0))) >= len(palette):
         raise FormatError("its SH labels point past the end of its palette")
-    return sog.values("shN", palette[: last + 1]).take(labels, axis=0)
+    return np.asarray(sog.values("shN", palette[: last + 1]).take(labels, axis=0))
 
 
 def _colors(sog: _Sog) -> tuple[Floats, Floats]:
