@@ -23,7 +23,6 @@ from splatwise.core.errors import InputError
 _MOST_BYTES = 1 << 29  # a frame takes about 1 kB
 _USUAL_SEEDS = ("sparse_pc.ply", "init.ply")  # nerfstudio's and Brush's
 _PERSPECTIVE = ("SIMPLE_PINHOLE", "PINHOLE", "SIMPLE_RADIAL", "RADIAL", "OPENCV", "FULL_OPENCV")
-_PERSPECTIVE += ("PERSPECTIVE",)
 _FISHEYE = ("FISHEYE", "SIMPLE_RADIAL_FISHEYE", "RADIAL_FISHEYE", "OPENCV_FISHEYE")
 _DISTORTION_PARAMS = ("k1", "k2", "k3", "k4", "p1", "p2")  # the order of nerfstudio's list
 _FROM_OPENGL = np.array([1, -1, -1])  # those cameras look along -z, with y up
@@ -140,7 +139,7 @@ def _intrinsics(frame: ChainMap[str, Any], width: int, height: int) -> ColmapCam
     params |= {"cx": _number(frame, "cx", width / 2), "cy": _number(frame, "cy", height / 2)}
 
     kind = "OPENCV" if frame.get("camera_model") is None else _text(frame, "camera_model")
-    kind = kind.strip().upper()
+    kind = kind.strip().upper().replace("PERSPECTIVE", "OPENCV")  # as in nerfstudio's camera paths
     if frame.get("latlong") or frame.get("equirectangular"):
         kind = "EQUIRECTANGULAR"
     if kind not in _PERSPECTIVE + _FISHEYE or "ftheta_p0" in frame:
