@@ -184,7 +184,6 @@ def test_refined_poses_and_exposures_are_written_by_photo(capture, tmp_path, cap
         (["render", "file", "--capture", "CAPTURE", "--up", "z"], "up has no effect"),
         (["eval", "file", "CAPTURE", "-o", "out", "--background", 255, 0, 0], "from 0 to 1"),
         (["eval", "missing.ply", "CAPTURE", "-o", "out"], "missing.ply"),
-        (["eval", "file", "CAPTURE", "-o", "out", "--mask-mode", "transparent"], "without masks"),
         (["train", "CAPTURE", "-o", "out", "--port", 0], "without view"),
         (["demo", "--steps", 0], "steps"),
     ],
@@ -205,6 +204,11 @@ def test_running_out_of_memory_gives_advice(capture, tmp_path, monkeypatch, caps
     during_step(monkeypatch, 2, Mock(side_effect=error))
     assert splatwise("train", capture, "-o", tmp_path) == 1
     assert capsys.readouterr().err.splitlines()[-1].startswith("error: out of memory at step 2,")
+
+
+def test_a_mask_mode_without_masks_is_refused(capture, run, tmp_path, capsys):
+    assert splatwise("eval", run, capture, "-o", tmp_path, "--mask-mode", "transparent") == 1
+    assert "without masks" in capsys.readouterr().err
 
 
 def test_the_version_is_told(capsys):

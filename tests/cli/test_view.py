@@ -109,7 +109,7 @@ def test_a_signal_in_a_pause_or_just_before_saves_the_run(
     assert (tmp_path / "splats.ply").read_bytes() == unwatched
 
 
-@pytest.mark.parametrize("command", [["view", "model.ply"], ["train", ".", "-o", "out", "--view"]])
+@pytest.mark.parametrize("command", [["view", "."], ["train", ".", "-o", "out", "--view"]])
 def test_a_busy_port_is_reported_before_any_work(command, tmp_path, monkeypatch, capsys):
     monkeypatch.chdir(tmp_path)
     with socket.create_server(("127.0.0.1", 0)) as holder:
