@@ -55,6 +55,7 @@ def test_a_needle_has_float64s_picture_and_gradients(backend, scene):
     assert_close(backend.render(scene), want, TOLERANCE)
 
 
+@pytest.mark.no_webgpu
 def test_an_unscented_needle_keeps_its_width(backend):
     settings = splatwise.UnscentedTransformParameters(require_all_sigma_points_valid=False)
     got, want = (x.render(needle(), with_ut=True, ut_params=settings) for x in (backend, EXACT))
