@@ -41,7 +41,8 @@ def metrics_in(folder):
     ("training", "both"),
     [
         ([], []),
-        (["--antialiased"], ["--background", 1, 0.5, 0]),
+        ([], ["--mask-mode", "transparent"]),
+        (["--antialiased"], ["--background", 1, 0.5, 0, "--no-auto-masks"]),
         (["--model", "2dgs"], ["--masks", "masks"]),
         ([], ["--masks", "masks", "--mask-mode", "transparent", "--max-size", 20]),
     ],
@@ -79,5 +80,5 @@ def test_earlier_scores_go_only_when_asked(capture, model, tmp_path):
 def test_it_agrees_with_an_independent_renderer(capture, model, tmp_path):
     command = [sys.executable, shared("yardstick/score.py"), capture, model]
     result = subprocess.run(command, capture_output=True, text=True, check=True)
-    assert splatwise("eval", model, capture, "-o", tmp_path) == 0
+    assert splatwise("eval", model, capture, "-o", tmp_path, "--no-auto-masks") == 0
     assert metrics_in(tmp_path)["psnr"] == pytest.approx(float(result.stdout.split()[-1]), abs=0.01)
