@@ -46,7 +46,7 @@ INTERNAL = {
     "Camera": {"_settled"},
     "View": {"lens", "upright", "mask", "to_srgb", "pixels", "rectify"},
     "Capture": {"left_out", "folder"},
-    "Plan": {"views", "photo_side"},
+    "Plan": {"views", "photo_side", "revision"},
     "Densifier": {"allows_lazy_adam", "observe", "wants_screens"},
     "GaussianModel": {
         *("attributes", "clear", "editing", "flat", "moments", "origin", "parameters", "read"),

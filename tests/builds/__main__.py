@@ -11,6 +11,7 @@ from tests.builds import BUILDS, Server
 SUITE = [
     "tests/backends/test_cpu.py",
     "tests/backends/test_bounds.py",
+    "tests/backends/test_descriptors.py",
     "tests/ops",
     "tests/rendering",
     "tests/training/step/test_step.py",

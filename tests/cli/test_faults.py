@@ -50,7 +50,7 @@ COMMANDS = {
 def _quick_parts(monkeypatch, request):
     """Stand-ins for the solver, which poses all but `blank` photos, the network and the plot."""
 
-    def solve(work, job, log, progress):
+    def solve(work, job, *_):
         names = [name for names in job["cameras"] for name in names if "blank" not in name]
         write_model(work / "sparse/0", small_model(names))
 

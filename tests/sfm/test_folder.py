@@ -27,7 +27,7 @@ def jobs(monkeypatch):
     """The solver's jobs so far. It poses every photo but those named `blank`."""
     jobs = []
 
-    def solve(work, job, log, progress):
+    def solve(work, job, *_):
         jobs.append(job)
         if names := [name for names in job["cameras"] for name in names if "blank" not in name]:
             write_model(work / "sparse/0", small_model(names))
@@ -120,7 +120,7 @@ def test_heic_photos_are_posed_as_jpegs(photos, out):
 
 
 def test_what_needs_a_missing_extra_is_named(photos, out, monkeypatch, capsys):
-    monkeypatch.setattr(extras, "find_spec", lambda module: module == "pycolmap")
+    monkeypatch.setattr(extras, "find_spec", lambda module: module in ("pycolmap", "cv2"))
     for name in ("a.heic", "b.mp4"):
         (photos / name).touch()
     assert splatwise("poses", photos, "-o", out) == 0

@@ -82,19 +82,16 @@ def test_blank_photos_get_advice(tmp_path, capsys):
     assert "none of the 3 photos could be posed. Walk round" in capsys.readouterr().err
 
 
-def test_the_solver_reads_a_shrunk_photos_lens_and_place(tmp_path):
-    pycolmap, solver = require("pycolmap"), require("splatwise.sfm.solver")
-    names = [f"{index:02}.jpg" for index in range(30)]
-    for index, name in enumerate(names):  # out along a line and back, 3 m apart
-        exif, seconds = turned(6), min(index, 29.5 - index) / 10
-        exif[IFD.Exif] = {Base.FocalLengthIn35mmFilm: 26}
-        exif[IFD.GPSInfo] = {1: "N", 2: (48.0, 0.0, seconds), 3: "E", 4: (11.0, 0.0, 0.0), 6: 500.0}
-        Image.new("RGB", (64, 48)).save(tmp_path / "photo.jpg", exif=exif)
-        copy_still(tmp_path / "photo.jpg", tmp_path / "images" / name, 32)
-    solver._find_features(tmp_path / "db", tmp_path / "images", [names], "perspective", 1)
-    with pycolmap.Database.open(tmp_path / "db") as db:
-        assert db.read_camera(1).focal_length == pytest.approx(32 * 26 / 35, rel=0.05)
-        assert {(1, 30), (5, 26)} <= solver._pairs(db, range(1, 31), retrieved_pairs=0)
+def test_the_solver_reads_a_shrunk_photos_lens(tmp_path):
+    require("pycolmap")
+    exif = turned(6)
+    exif[IFD.Exif] = {Base.FocalLengthIn35mmFilm: 26}
+    Image.new("RGB", (64, 48)).save(tmp_path / "photo.jpg", exif=exif)
+    copy_still(tmp_path / "photo.jpg", tmp_path / "still.jpg", 32)
+    camera = require("splatwise.sfm.solver.lenses").camera_of(
+        tmp_path / "still.jpg", "perspective", 1
+    )
+    assert camera.focal_length == pytest.approx(32 * 26 / 35, rel=0.05)
 
 
 def test_a_solver_that_dies_is_reported(tmp_path, monkeypatch, capsys):
@@ -109,18 +106,3 @@ def test_a_solver_that_dies_is_reported(tmp_path, monkeypatch, capsys):
     assert "ended with signal 9" in said
     assert "last words" in said
     assert not contents(tmp_path / "out")
-
-
-def test_photos_are_paired_in_the_order_of_their_numbers(tmp_path, monkeypatch):
-    solver, order = require("splatwise.sfm.solver"), []
-    names = ["a (100).png", "a (29).png", "a (3).png"]
-    for name in names:
-        save_photo(tmp_path / "images" / name)
-
-    def pairs(db, ids, retrieved_pairs):
-        order.extend(db.read_image(id_).name for id_ in ids)
-        return set()
-
-    monkeypatch.setattr(solver, "_pairs", pairs)
-    solver.solve(tmp_path, tmp_path, [names], "perspective", 1)
-    assert order == names[::-1]

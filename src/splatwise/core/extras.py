@@ -5,20 +5,21 @@ from importlib.util import find_spec
 from splatwise.core.errors import InputError
 
 _MODULES = {
-    "depth": "transformers",
-    "heic": "pillow_heif",
-    "poses": "pycolmap",
-    "video": "av",
-    "viewer": "viser",
-    "webgpu": "wgpu",
+    "depth": ["transformers"],
+    "heic": ["pillow_heif"],
+    "poses": ["pycolmap", "cv2"],
+    "video": ["av"],
+    "viewer": ["viser"],
+    "webgpu": ["wgpu"],
 }
 
 
 def missing(extra: str, purpose: str) -> str | None:
     """What to tell the user if the extra is not installed. It is not imported here."""
-    if find_spec(_MODULES[extra]):
-        return None
-    return f"{purpose} needs {_MODULES[extra]}: pip install 'splatwise[{extra}]'"
+    for module in _MODULES[extra]:
+        if not find_spec(module):
+            return f"{purpose} needs {module}: pip install 'splatwise[{extra}]'"
+    return None
 
 
 def require(extra: str, purpose: str) -> None:

@@ -18,20 +18,25 @@ from splatwise.core.errors import InputError
 
 # Given a label and a total, yields a function to call with a status after each piece of work.
 Progress = Callable[[str, int], AbstractContextManager[Callable[[str], None]]]
+# Given the names of the photos that are posed, saves more frames from the gaps in any videos.
+# Returns the name of each, with that of a frame that has the same lens.
+MoreFrames = Callable[[list[str]], dict[str, str]]
 
 # The solver has threads of its own, so its libraries get one each.
 _ONE_THREAD = dict.fromkeys(("OMP_NUM_THREADS", "OPENBLAS_NUM_THREADS", "MKL_NUM_THREADS"), "1")
 _LAST_LINES = 5  # of its log, which is not kept if it fails
 
 
-def solve_in_child(work: Path, job: Mapping[str, object], log: Path, progress: Progress) -> None:
+def solve_in_child(
+    work: Path, job: Mapping[str, object], log: Path, progress: Progress, more_frames: MoreFrames
+) -> None:
     """Pose the photos in `work/images`. The model, if there is one, is left in `work/sparse/0`."""
-    with TemporaryDirectory(dir=work) as scratch:  # for the job and the solver's database
+    with TemporaryDirectory(dir=work) as scratch:  # for the job and the features
         (job_file := Path(scratch, "job.json")).write_text(json.dumps(job))
-        _run([work.absolute(), job_file.absolute()], log, progress)
+        _run([work.absolute(), job_file.absolute()], log, progress, more_frames)
 
 
-def _run(arguments: Iterable[Path], log: Path, progress: Progress) -> None:
+def _run(arguments: Iterable[Path], log: Path, progress: Progress, more_frames: MoreFrames) -> None:
     # -P, or a stray numpy.py in the user's folder would be imported.
     command = [sys.executable, "-P", "-m", "splatwise.sfm.solver", *map(str, arguments)]
     with (
@@ -45,7 +50,7 @@ def _run(arguments: Iterable[Path], log: Path, progress: Progress) -> None:
         ) as child,
     ):
         try:
-            _follow(child.stdout or (), progress)
+            _follow(child, progress, more_frames)
             status = child.wait()
         finally:
             child.kill()
@@ -57,10 +62,16 @@ def _run(arguments: Iterable[Path], log: Path, progress: Progress) -> None:
         raise InputError("\n  ".join([f"the pose solver ended with {cause}", *last]))
 
 
-def _follow(lines: Iterable[bytes], progress: Progress) -> None:
-    """Each line of the solver's is `[stage, total]`, for one piece of that stage's work."""
-    pieces = (json.loads(line) for line in lines if line.startswith(b'["'))
-    for (stage, total), group in groupby(pieces):
-        with progress(stage, total) as advance:
+def _follow(child: "subprocess.Popen[bytes]", progress: Progress, more_frames: MoreFrames) -> None:
+    """A line of the solver's is `[stage, total]`, for one piece of that stage, or a question."""
+    assert child.stdin
+    assert child.stdout
+    lines = (json.loads(line) for line in child.stdout if line.startswith((b'["', b'{"')))
+    for message, group in groupby(lines):
+        if isinstance(message, dict):
+            child.stdin.write(json.dumps(more_frames(message["posed"])).encode() + b"\n")
+            child.stdin.flush()
+            continue
+        with progress(*message) as advance:
             for _ in islice(group, 1, None):  # the first only opens the stage
                 advance("")

@@ -9,6 +9,7 @@ from typing import Any
 
 import torch
 
+from splatwise.backends import cpu
 from splatwise.captures.colmap import read_model
 from splatwise.captures.fingerprints import fingerprint
 from splatwise.captures.folders import examples
@@ -193,7 +194,8 @@ def _saved_record(folder: Path) -> dict[str, Any]:
 
 def _solve(draft: Path, cameras: Sequence[Sequence[str]], lens: str, progress: Progress) -> None:
     job = {"cameras": cameras, "lens": lens, "threads": torch.get_num_threads()}
-    solve_in_child(draft, job, draft / SOLVER_LOG, progress)
+    job |= {"positions": {}, "kernels": cpu.module_name()}
+    solve_in_child(draft, job, draft / SOLVER_LOG, progress, lambda posed: {})
     if not (draft / _SPARSE).exists():
         raise InputError(f"none of the {sum(map(len, cameras))} photos could be posed. {_ADVICE}")
 

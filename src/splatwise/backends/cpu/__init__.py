@@ -27,8 +27,13 @@ _STAGES = Stages(
 
 @functools.cache
 def load(instruction_set: str) -> KernelBackend[Kernels]:
-    kernels = Kernels(importlib.import_module(f"splatwise._cpu_{instruction_set}"))
+    kernels = Kernels(importlib.import_module(module_name(instruction_set)))
     return KernelBackend(f"cpu:{instruction_set}", kernels, _STAGES)
+
+
+def module_name(instruction_set: str = "") -> str:
+    """That of one build of the kernels, by default the fastest here. It needs no torch."""
+    return f"splatwise._cpu_{instruction_set or instruction_sets()[0]}"
 
 
 @functools.cache
@@ -36,4 +41,4 @@ def instruction_sets() -> list[str]:
     """The builds of the kernels that this processor can run, fastest first."""
     wide = {"AVX512": ["avx512", "avx2"], "AVX2": ["avx2"]}
     names = [*wide.get(torch.backends.cpu.get_cpu_capability(), []), "baseline", "neon"]
-    return [name for name in names if importlib.util.find_spec(f"splatwise._cpu_{name}")]
+    return [name for name in names if importlib.util.find_spec(module_name(name))]

@@ -1,0 +1,45 @@
+"""The child process: poses the photos in `WORK/images`, as the file `JOB` says."""
+
+import importlib
+import json
+import sys
+from collections.abc import Sequence
+from pathlib import Path
+
+import cv2
+
+from splatwise.sfm.solver import parent
+from splatwise.sfm.solver.lenses import calibrate_fisheye, camera_of
+from splatwise.sfm.solver.recovery import Positions, pose_all
+from splatwise.sfm.solver.view_graph import ViewGraph
+
+
+def solve(
+    work: Path,
+    scratch: Path,
+    *,
+    cameras: Sequence[Sequence[str]],  # the names of the photos that share each lens
+    lens: str,
+    positions: Positions,
+    kernels: str,  # the module of those that this processor can run
+    threads: int,
+) -> None:
+    """The model, if there is one, is left in `work/sparse/0`."""
+    cv2.setNumThreads(0)
+    graph = ViewGraph(work / "images", scratch, importlib.import_module(kernels), threads)
+    lenses = [camera_of(graph.images / names[0], lens, k) for k, names in enumerate(cameras, 1)]
+    graph.add({name: x for x, names in zip(lenses, cameras, strict=True) for name in names})
+    for camera in lenses if lens == "fisheye" else ():
+        calibrate_fisheye(graph, camera)
+    model = pose_all(graph, positions)
+    if model.num_reg_images() > 2:
+        model.update_point_3d_errors()
+        model.extract_colors_for_all_images(graph.images, num_threads=1)
+        (work / "sparse/0").mkdir(parents=True)
+        model.write_binary(work / "sparse/0")
+
+
+if __name__ == "__main__":
+    parent.listen()
+    folder, job = map(Path, sys.argv[1:])
+    solve(folder, job.parent, **json.loads(job.read_text()))

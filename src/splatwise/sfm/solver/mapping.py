@@ -1,0 +1,97 @@
+"""From the view graph to a model: two mappers try, and the one that explains more is kept.
+
+Global mapping solves all rotations and then all positions at once, so it closes loops and shrugs
+off a patterned carpet. Incremental mapping copes with few matches and with forward motion.
+"""
+
+from collections.abc import Iterable
+from concurrent.futures import ThreadPoolExecutor
+from copy import copy
+from pathlib import Path
+from tempfile import TemporaryDirectory
+
+import pycolmap
+from pycolmap import Reconstruction
+
+from splatwise.sfm.solver.incremental import Mapper
+from splatwise.sfm.solver.matching import SEED, is_perspective
+from splatwise.sfm.solver.parent import stage
+from splatwise.sfm.solver.view_graph import ViewGraph
+
+_SKELETON = 150  # matches of each pair, which are enough to pose by
+_TRACKS = 100  # for each photo, in global positioning
+_MOSTLY = 0.8  # of the photos: a model that has so many is extended, and not solved again
+
+
+def reconstruct(graph: ViewGraph, earlier: Reconstruction, *, lenient: bool) -> Reconstruction:
+    """The best model that the graph gives now, or else the `earlier` one. It may be empty."""
+    advance, skeleton = stage("Posing", len(graph.names)), graph.cached(_SKELETON)
+
+    def incrementally() -> Reconstruction:
+        return _merged(Mapper(skeleton, advance, lenient=lenient).models())
+
+    def globally() -> Reconstruction:
+        mapper = Mapper(skeleton, lambda: None, lenient=lenient)
+        return mapper.extend(_globally(graph), keep_points=False)
+
+    if earlier.num_reg_images() >= _MOSTLY * len(graph.names):
+        mapper = Mapper(skeleton, advance, lenient=lenient)
+        extended = mapper.extend(earlier, keep_points=False)
+        found = [_merged([extended, *mapper.models()])]
+    else:
+        with ThreadPoolExecutor(min(graph.threads, 2)) as pool:
+            found = [x.result() for x in [pool.submit(globally), pool.submit(incrementally)]]
+    best = max(found, key=_explained)
+    return best if best.num_reg_images() > earlier.num_reg_images() else earlier
+
+
+def polished(graph: ViewGraph, model: Reconstruction) -> Reconstruction:
+    """With the points of all the matches, and adjusted to them."""
+    mapper = Mapper(graph.cached(), stage("Adjusting", 1), lenient=False)
+    return mapper.extend(model, keep_points=True)
+
+
+def _globally(graph: ViewGraph) -> Reconstruction:
+    options = pycolmap.GlobalPipelineOptions(num_threads=1, random_seed=SEED)
+    options.mapper.track_required_tracks_per_view = _TRACKS
+    options.mapper.ba_num_iterations, options.mapper.skip_retriangulation = 2, True
+    options.mapper.bundle_adjustment.ceres.solver_options.function_tolerance = 1e-4
+    pycolmap.set_random_seed(SEED)
+    with TemporaryDirectory(dir=graph.scratch) as folder:
+        graph.write(database := Path(folder, "graph.db"), _SKELETON).close()
+        if all(map(is_perspective, graph.cameras.values())):
+            calibration = pycolmap.ViewGraphCalibrationOptions(random_seed=SEED)
+            pycolmap.calibrate_view_graph(database, calibration)
+        models = pycolmap.global_mapping(database, graph.images, folder, options)
+    return max(models.values(), key=Reconstruction.num_reg_images, default=Reconstruction())
+
+
+def _merged(models: Iterable[Reconstruction]) -> Reconstruction:
+    """The largest, with the poses and points of those that share photos with it."""
+    whole, *parts = sorted(models, key=lambda x: -x.num_reg_images()) or [Reconstruction()]
+    while joined := [part for part in parts if _join(whole, part)]:
+        parts = [part for part in parts if all(part is not other for other in joined)]
+    return whole
+
+
+def _join(whole: Reconstruction, part: Reconstruction) -> bool:
+    """Move what only `part` has into `whole`, if the photos that they share agree on how."""
+    if not (whole_from_part := pycolmap.align_reconstructions_via_reprojections(part, whole)):
+        return False
+    part.transform(whole_from_part)
+    for photo in sorted({*part.reg_image_ids()} - {*whole.reg_image_ids()}):
+        image = part.image(photo)
+        if not whole.exists_camera(image.camera_id):
+            whole.add_camera_with_trivial_rig(part.camera(image.camera_id))
+        fresh = pycolmap.Image(image.name, [x.xy for x in image.points2D], image.camera_id, photo)
+        whole.add_image_with_trivial_frame(fresh, image.cam_from_world())
+    for _, point in sorted(part.points3D.items()):
+        seen = [(x, whole.image(x.image_id).point2D(x.point2D_idx)) for x in point.track.elements]
+        if len(free := [copy(x) for x, feature in seen if not feature.has_point3D()]) > 1:
+            whole.add_point3D(point.xyz, pycolmap.Track(free))
+    return True
+
+
+def _explained(model: Reconstruction) -> int:
+    """The links in its tracks. A wrong pose loses sightings, and an open loop doubles points."""
+    return model.compute_num_observations() - model.num_points3D()
