@@ -117,7 +117,7 @@ def training_steps(scene: Arguments, backends: Iterable[str], timer: Timer) -> T
     for name in backends:
         with splatwise.use_backend(name):
             backend = backend_for(splats.means)
-        if not backend.fits(len(splats), camera.width * camera.height, 3):
+        if len(splats) > backend.most_gaussians(camera.width * camera.height, 3):
             yield [backend.name, "past the adapter's limits"]
             continue
         samples = [splatwise.Sample(camera, photo, splats.means.device)]

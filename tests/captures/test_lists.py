@@ -79,8 +79,8 @@ def scene(tmp_path, table):
 
 def test_a_blender_scene(scene):
     assert split_of(scene) == (["r_0.png", "r_1.png", "r_2.png"], ["test/r_0.png", "test/r_1.png"])
-    with pytest.raises(InputError, match="only test photos"):
-        Trainer(load_capture(scene / "transforms_test.json"))
+    with pytest.warns(UserWarning, match="only test photos"):
+        assert len(Trainer(load_capture(scene / "transforms_test.json")).cameras()) == 2
 
 
 def test_a_test_file_that_repeats_the_training_file_is_no_split(scene):

@@ -1,6 +1,7 @@
 """`splatwise eval`."""
 
 import json
+import shutil
 import subprocess
 import sys
 from dataclasses import replace
@@ -15,6 +16,7 @@ from splatwise.formats import load, save
 from tests.cli.running import contents, splatwise
 from tests.support import shared
 from tests.training.captures import save_tiny_capture
+from tests.training.test_revisions import KEPT
 
 
 @pytest.fixture(scope="module")
@@ -55,6 +57,20 @@ def test_it_gives_what_training_gave(capture, tmp_path, monkeypatch, training, b
     assert metrics_in(out).keys() == {"gaussians", "psnr", "ssim", "views"}
     assert metrics_in(out).items() <= metrics_in(run).items()
     assert contents(out / "eval") == contents(run / "eval")
+
+
+@pytest.mark.parametrize(("flags", "warned"), [([], True), (["--eval"], False)])
+def test_it_warns_of_photos_that_the_run_trained_on(capture, tmp_path, capsys, flags, warned):
+    assert splatwise("train", capture, "-o", tmp_path, "--steps", 1, *flags) == 0
+    assert splatwise("eval", tmp_path, capture, "-o", tmp_path / "scores") == 0
+    assert ("was trained on 2 of the 2 photos" in capsys.readouterr().err) == warned
+
+
+def test_it_warns_that_the_last_release_trained_on_a_test_split(tmp_path, capsys):
+    shutil.copy(KEPT / "colmap.npz", tmp_path / "checkpoint.npz")
+    assert splatwise("train", KEPT, "-o", tmp_path, "--resume") == 0
+    assert splatwise("eval", tmp_path / "splats.ply", KEPT, "-o", tmp_path / "scores") == 0
+    assert "was trained on 1 of the 1 photos" in capsys.readouterr().err
 
 
 def test_a_model_about_another_origin_scores_the_same(capture, model, tmp_path):

@@ -134,6 +134,13 @@ def test_a_run_that_would_outgrow_the_webgpu_limits_takes_the_cpu_from_the_start
             assert "on cpu:" in trainer(folder, max_gaussians=400).describe()
 
 
+def test_a_recipe_with_no_budget_grows_as_far_as_the_device_allows(device, folder):
+    with device.restricted(words=3 * 32 * 24):
+        run = trainer(folder, strategy="default", max_gaussians=None)
+        assert "on webgpu:0" in run.describe()
+        assert 200 <= run.plan.max_gaussians < 400
+
+
 def test_2dgs_on_webgpu_goes_to_the_cpu_with_one_warning(folder):
     with pytest.warns(FallbackWarning, match="lacks 2DGS") as caught:
         got = trainer(folder, model="2dgs", steps=3).train()

@@ -195,6 +195,20 @@ def test_gsplats_own_strategy_grows_the_model_as_ours_does(capture):
     assert len(got) == len(want) > len(capture.points)
 
 
+@pytest.mark.parametrize("base", [splatwise.DefaultStrategy, splatwise.MCMCStrategy])
+def test_a_strategy_that_passes_its_keywords_on_trains_as_its_base_does(capture, base):
+    class Passing(base):
+        def initialize_state(self, **kwargs):
+            return super().initialize_state(**kwargs)
+
+        def step_post_backward(self, *args, **kwargs):
+            super().step_post_backward(*args, **kwargs)
+
+    config, rounds = replace(CONFIG, steps=6), {"refine_start_iter": 1, "refine_every": 4}
+    got, want = (Trainer(capture, config, densifier=x(**rounds)).train() for x in (Passing, base))
+    assert same_bits(got, want)
+
+
 class Wide(splatwise.Loss):
     def forward(self, render, sample):
         return render.alpha

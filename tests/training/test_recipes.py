@@ -2,7 +2,10 @@
 
 import pytest
 
-from splatwise.training.config import TrainConfig
+from splatwise.core.splats import as_discs, splats_from_points
+from splatwise.training.densify.budget import BudgetDensifier
+from splatwise.training.densify.floaters import FreeSpace
+from splatwise.training.model import GaussianModel
 from splatwise.training.plan import Plan
 from splatwise.training.recipes import RECIPES
 from tests.training.courses import Course, tiny_capture
@@ -12,6 +15,10 @@ def rates(strategy, steps, **plan):
     schedule = RECIPES[strategy].schedule()
     schedule.plan = Plan(steps, 1000, 1.0, 10, 64, **plan)
     return schedule.rates(5)
+
+
+def seed_size(steps, **plan):
+    return RECIPES["mcmc"].seed_size_for(Plan(steps, 1000, 1.0, 10, 64, **plan))
 
 
 @pytest.mark.parametrize("steps", [10, 60])
@@ -27,9 +34,22 @@ def test_a_short_run_of_mcmc_keeps_up_with_gsplats_default(tmp_path, steps):
 @pytest.mark.parametrize("steps", [7000, 30_000])
 def test_a_whole_run_of_mcmc_is_gsplats(steps):
     assert rates("mcmc", steps) == rates("default", steps)
-    for given in (steps, None):
-        assert RECIPES["mcmc"].seed_size_for(TrainConfig(steps=given)) == 0.1
+    assert seed_size(steps) == 0.1
 
 
-def test_a_short_run_of_the_first_revision_keeps_its_rates():
+def test_a_short_run_of_the_first_revision_keeps_its_seeds_and_rates():
+    assert seed_size(300, revision=1) == 0.1 < seed_size(300)
     assert rates("mcmc", 300, revision=1) == rates("default", 300) != rates("mcmc", 300)
+
+
+@pytest.mark.parametrize(("revision", "statistic"), [(1, "grad2d"), (2, "absgrad2d")])
+def test_discs_split_by_the_gradient_of_their_revision(tmp_path, revision, statistic):
+    capture = tiny_capture(tmp_path)
+    discs = as_discs(splats_from_points(capture.points, capture.colors))
+    model = GaussianModel(discs, len(discs) + 1)
+    getattr(model, statistic)[7] = 1
+    densifier = BudgetDensifier(FreeSpace([capture.views[0].camera], discs.means))
+    densifier.plan = Plan(15, len(discs) + 1, 1.0, 10, 64, revision)
+    densifier.after_step(model, 9)  # the only round
+    assert len(model) == len(discs) + 1
+    assert not (model["means"] == discs.means[7]).all(dim=1).any()

@@ -1,5 +1,6 @@
 """A back end of compiled kernels on torch's tensors: the CPU's, or CUDA's."""
 
+import sys
 from collections.abc import Callable
 from dataclasses import dataclass
 from functools import partial
@@ -61,8 +62,8 @@ class KernelBackend(Generic[L]):
         self.preprocess = partial(stages.preprocess, launcher)
         self.adam = partial(stages.adam, launcher)
 
-    def fits(self, gaussians: int, pixels: int, channels: int) -> bool:
-        return True  # it draws in parts if it must
+    def most_gaussians(self, pixels: int, channels: int) -> int:
+        return sys.maxsize  # it draws in parts if it must
 
     def hold(self, state: State) -> Stepper:
         return TensorStepper(self, state)

@@ -129,8 +129,8 @@ class Stepper(Protocol):
 
 
 class TrainingBackend(Backend, Protocol):
-    def fits(self, gaussians: int, pixels: int, channels: int) -> bool:
-        """Whether it can take a step of this size."""
+    def most_gaussians(self, pixels: int, channels: int) -> int:
+        """That it can take a step with; 0 if the image itself is too large."""
 
     def hold(self, state: State) -> Stepper:
         """The state is the stepper's from now on."""

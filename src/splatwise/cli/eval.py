@@ -55,11 +55,14 @@ def evaluate(
         from splatwise.editing.opening import open_model
         from splatwise.training.appearance.matting import Matting
         from splatwise.training.held_out import evaluate as score
+        from splatwise.training.split import warn_if_trained_on
 
         splats = open_model(model, antialiased=antialiased)
         photos = load_capture(capture, max_size=max_size)
         check_poses(splats, photos, model, capture)
         views = _views_in(photos, split)
+        if split == "test":
+            warn_if_trained_on(model, photos, views)
         # All the photos are matched, as a folder may hold masks for none of those scored.
         found = masks_for(photos, _views_in(photos, "all"), masks, auto=auto_masks)
         (matting := Matting(background, found, mask_mode)).check()

@@ -32,10 +32,11 @@ class Recipe:
     seed_opacity: float = 0.1
     seed_size: float = 1.0  # times the distance between seed points
 
-    def seed_size_for(self, config: TrainConfig) -> float:
+    def seed_size_for(self, plan: Plan) -> float:
         """Small seeds take many steps to close their gaps, so a shorter run starts with larger."""
-        share = min(config.steps / self.steps, 1) if config.steps and self.steps else 1
-        return math.pow(self.seed_size, share)
+        if self.steps is None or plan.revision == 1:
+            return self.seed_size
+        return math.pow(self.seed_size, min(plan.steps / self.steps, 1))
 
     def plan(
         self, capture: Capture, views: Sequence[View], config: TrainConfig, given: int = 0

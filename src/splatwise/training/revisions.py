@@ -1,6 +1,7 @@
 """A capture as an earlier release read it, for a run that began then. See `Plan.revision`."""
 
 import warnings
+from collections.abc import Sequence
 from dataclasses import replace
 
 import numpy as np
@@ -21,7 +22,7 @@ def _as_revision_1(capture: Capture, saved: Checkpoint) -> Capture:
     back = [view for view in capture.left_out.values() if view]
     views = sorted([*capture.views, *back], key=lambda x: x.name) if back else [*capture.views]
     if len(views) > len(saved.cameras):  # it found no photo outside the capture's folder
-        views = _among(views, saved) or views
+        views = posed_as_in(saved, views) or views
     views = [replace(view, mask=None, to_srgb=False) for view in views]
     if back or capture.test_views or any(view.mask for view in capture.views):
         warnings.warn(
@@ -32,7 +33,7 @@ def _as_revision_1(capture: Capture, saved: Checkpoint) -> Capture:
     damaged = {view.name: view for view in back if not is_whole(view.path)}  # not to be scored
     then = replace(capture, views=tuple(views), test_views=(), left_out=damaged, folder=None)
 
-    # It compared all the photos for seeds, also where it did not know the cloud's name.
+    # Without a cloud whose name it knew, it found seeds by comparing all the photos.
     same_photos = len(views) == len(capture.train_views)
     count = saved.header.inputs.get("points", len(capture.points))
     if capture.folder and (count != len(capture.points) or (capture.guessed and not same_photos)):
@@ -41,8 +42,8 @@ def _as_revision_1(capture: Capture, saved: Checkpoint) -> Capture:
     return then
 
 
-def _among(views: list[View], saved: Checkpoint) -> list[View]:
-    """Those whose poses are in the checkpoint."""
+def posed_as_in(saved: Checkpoint, views: Sequence[View]) -> list[View]:
+    """The views whose poses are in the checkpoint."""
     theirs = np.nan_to_num(saved.cameras[:, :, :4].reshape(-1, 12))
     ours = np.array([view.camera.viewmat[:3].flatten().numpy() for view in views])
     gaps, _ = KDTree(theirs).query(ours)

@@ -20,6 +20,7 @@ from splatwise.formats import load
 from splatwise.formats.ply import holds_only_points
 from splatwise.training.config import TrainConfig
 from splatwise.training.model import as_splats, named
+from splatwise.training.plan import Plan
 from splatwise.training.recipes import RECIPES
 
 _LOGIT_LIMIT = 16.0  # files may hold infinite logits and log-scales, which no step could move
@@ -46,19 +47,19 @@ def with_init(
 
 
 def starting_splats(
-    capture: Capture, given: Splats | None, config: TrainConfig, cap: int
+    capture: Capture, given: Splats | None, config: TrainConfig, plan: Plan
 ) -> Splats:
-    """At most `cap` Gaussians, at the capture's origin, with no more than `config.sh_degree`."""
+    """Within the plan's cap, at the capture's origin, with no more than `config.sh_degree`."""
     if given is None:
-        start = _from_points(capture, config, cap)
+        start = _from_points(capture, config, plan)
     else:
-        start = _from_model(given, capture, config, cap)
+        start = _from_model(given, capture, config, plan.max_gaussians)
     start = as_discs(start) if config.model == "2dgs" else as_ellipsoids(start)
     return replace(start, origin=capture.origin)
 
 
-def _from_points(capture: Capture, config: TrainConfig, cap: int) -> Splats:
-    points, colors = capture.points, capture.colors
+def _from_points(capture: Capture, config: TrainConfig, plan: Plan) -> Splats:
+    points, colors, cap = capture.points, capture.colors, plan.max_gaussians
     if len(points) > cap:
         # Thinned first, so that those left are wide enough to close the gaps.
         generator = torch.Generator().manual_seed(config.seed)
@@ -66,7 +67,7 @@ def _from_points(capture: Capture, config: TrainConfig, cap: int) -> Splats:
         points, colors = points[kept], colors[kept]
     recipe = RECIPES[config.strategy]
     start = splats_from_points(points, colors, 0, recipe.seed_opacity, config.seed)
-    return replace(start, log_scales=start.log_scales + math.log(recipe.seed_size_for(config)))
+    return replace(start, log_scales=start.log_scales + math.log(recipe.seed_size_for(plan)))
 
 
 def _from_model(start: Splats, capture: Capture, config: TrainConfig, cap: int) -> Splats:

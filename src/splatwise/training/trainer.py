@@ -10,7 +10,9 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
 
-from splatwise.backends import home_device, use_backend
+import torch
+
+from splatwise.backends import backend_for, home_device, use_backend
 from splatwise.backends.interface import Feature
 from splatwise.captures import Camera, Capture, View
 from splatwise.captures.masks import masks_for, read_kept
@@ -21,7 +23,6 @@ from splatwise.core.lens_tables import LensKind
 from splatwise.core.ranks import Ranks
 from splatwise.core.signals import HeldSignals
 from splatwise.core.splats import Splats
-from splatwise.evaluation.splits import hold_out
 from splatwise.priors.depth import Priors
 from splatwise.priors.seeding import fill_holes
 from splatwise.training.appearance.base import ImageModule
@@ -40,6 +41,7 @@ from splatwise.training.provenance import Provenance, check_settings
 from splatwise.training.recipes import RECIPES
 from splatwise.training.revisions import as_begun
 from splatwise.training.schedules import Schedule
+from splatwise.training.split import split_for
 from splatwise.training.start import starting_splats, with_init
 from splatwise.training.state import TrainState
 from splatwise.training.step.backend_selection import Workload, choose_backend, describe_backend
@@ -102,7 +104,14 @@ class Trainer:
                 capture = as_begun(capture, saved)
             check_together(config)
             own.check(config)
-            self._views, self._held_out = _split(capture, config)
+            if not capture.train_views:
+                warnings.warn(
+                    "the capture has only test photos, so a model of it cannot be scored on its "
+                    "test split; for that, give its folder or its transforms_train.json",
+                    stacklevel=2,
+                )
+                capture = replace(capture, test_views=())
+            self._views, self._held_out = split_for(capture, config)
             self._test_photos = len(capture.test_views)
             used = sorted([*self._views, *self._held_out], key=lambda view: view.name)
             masks = masks_for(capture, used, config.masks, auto=config.auto_masks)
@@ -263,27 +272,30 @@ class Trainer:
         capture = seeded
         if priors and not config.init and start is None:
             capture = fill_holes(capture, priors, self._matting.decode)
-        if saved:
-            plan = saved.header.plan
-        else:
-            plan = RECIPES[config.strategy].plan(capture, views, config, len(given or ()))
+        recipe = RECIPES[config.strategy]
+        plan = saved.header.plan if saved else recipe.plan(capture, views, config, len(given or ()))
         if (last := max(config.eval_steps, default=0)) > plan.steps:
             raise InputError(f"eval_steps has {last}, but the run has {plan.steps} steps")
 
-        start = starting_splats(capture, given, config, plan.max_gaussians)
+        start = starting_splats(capture, given, config, plan)
         del given  # of which `start` may be a copy
-        work = self._workload(plan, start, own)
+        # A cap that only stands for the machine's memory gives way to the device's limit.
+        firm = saved or config.max_gaussians or recipe.has_budget
+        work = self._workload(plan.max_gaussians if firm else len(start), start, own)
         self._backend_name = choose_backend(
             config.backend, work, deterministic=config.deterministic
         )
         with self._backend():
-            setting = views, start.means, self._matting, priors, home_device()
-            parts = Parts(own, config, plan, *setting)
+            device = home_device()
+            backend = backend_for(torch.empty(0, device=device))
+            room = backend.most_gaussians(work.pixels, work.channels)
+            plan = replace(plan, max_gaussians=min(plan.max_gaussians, room))
+            parts = Parts(own, config, plan, views, start.means, self._matting, priors, device)
             self._train_state = TrainState(start, views, config, plan, parts)
         self._staging = staging_of(capture, antialiased=config.antialiased)
         return plan
 
-    def _workload(self, plan: Plan, start: Splats, own: OwnParts) -> Workload:
+    def _workload(self, gaussians: int, start: Splats, own: OwnParts) -> Workload:
         config, cameras = self.config, [view.camera for view in self._views]
         bent = any(lens_of(camera)[0] is not LensKind.PINHOLE for camera in cameras)
         if bent and start.flat:
@@ -295,7 +307,7 @@ class Trainer:
         depth = channels.depth or bool(normals or config.depth or config.distortion_weight)
         pixels = max(camera.width * camera.height for camera in cameras)
         total = channels._replace(normals=normals, depth=depth).total
-        return Workload(features, plan.max_gaussians, pixels, total)
+        return Workload(features, gaussians, pixels, total)
 
     def _restore(self, saved: Checkpoint) -> None:
         state = self._train_state
@@ -310,16 +322,6 @@ class Trainer:
         header = saved.header
         self.steps_done, self.seconds = header.step, header.seconds
         self._not_finite = header.not_finite
-
-
-def _split(capture: Capture, config: TrainConfig) -> tuple[list[View], list[View]]:
-    """The views to train on, which never include the capture's test split, and those to score."""
-    if not capture.train_views:
-        raise InputError(
-            "the capture has only test photos, which are never trained on; "
-            "give its folder, or its transforms_train.json"
-        )
-    return hold_out(capture) if config.eval else (list(capture.train_views), [])
 
 
 def _mask_files(capture: Capture, masks: Mapping[View, Path]) -> list[Path]:

@@ -1,5 +1,6 @@
 """The reference back end: the equations in plain PyTorch, with autograd's own gradients."""
 
+import sys
 from collections.abc import Callable, Sequence
 from dataclasses import replace
 
@@ -94,8 +95,8 @@ class ReferenceBackend:
     def preprocess(self, state: State, view: RenderView) -> Preprocessed:
         return training.preprocess(state, view)
 
-    def fits(self, gaussians: int, pixels: int, channels: int) -> bool:
-        return True
+    def most_gaussians(self, pixels: int, channels: int) -> int:
+        return sys.maxsize
 
     def hold(self, state: State) -> Stepper:
         return TensorStepper(self, state)

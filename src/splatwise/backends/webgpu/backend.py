@@ -53,8 +53,8 @@ class WebGpuBackend:
     ) -> Stage:
         return l1_ssim.l1_ssim_loss(self.device, image, target, l1_weight, ssim_weight)
 
-    def fits(self, gaussians: int, pixels: int, channels: int) -> bool:
-        return training.fits(self.device, gaussians, pixels, channels)
+    def most_gaussians(self, pixels: int, channels: int) -> int:
+        return training.most_gaussians(self.device, pixels, channels)
 
     def hold(self, state: State) -> training.DeviceStepper:
         return training.DeviceStepper(self.device, state, self._images)

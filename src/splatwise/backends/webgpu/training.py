@@ -31,10 +31,10 @@ _PLACED = (2, 2, 1, 1)  # the widths of radii, centre, depth and opacity
 _CAMERA_VECTORS = 5
 
 
-def fits(device: Device, gaussians: int, pixels: int, channels: int) -> bool:
+def most_gaussians(device: Device, pixels: int, channels: int) -> int:
     """The state comes in pages, but a step draws one chunk of splats on one window."""
     room = most_pixels(device, channels, surface=channels > 3)  # which needs a channel of depth
-    return gaussians * (SHAPE_WORDS + channels) <= device.limits.words and pixels <= room
+    return device.limits.words // (SHAPE_WORDS + channels) if pixels <= room else 0
 
 
 class ImageCache:

@@ -8,6 +8,7 @@ from torch import Tensor
 from splatwise.core.activations import sigmoid
 from splatwise.core.geometry import quat_to_rotmat
 from splatwise.core.morton import morton_order
+from splatwise.core.ranks import Ranks
 from splatwise.training.densify.base import Densifier
 from splatwise.training.densify.floaters import FreeSpace
 from splatwise.training.model import GaussianModel
@@ -40,7 +41,16 @@ class BudgetDensifier(Densifier):
         # The count follows round^1.3, from wherever it now stands.
         before, after = (((round_ - i) / self._rounds()) ** 1.3 for i in (1, 0))
         room = self.plan.max_gaussians - len(model)
-        densify(model, unwanted, len(model) + round(room * (after - before) / (1 - before)))
+        target = len(model) + round(room * (after - before) / (1 - before))
+        densify(model, self._gradients(model), unwanted, target)
+
+    def _gradients(self, model: GaussianModel) -> Tensor:
+        """Pixels that pull a Gaussian in opposite directions show error that it cannot fix alone.
+
+        The first revision had only signed sums for discs and on several ranks.
+        """
+        signed = self.plan.revision == 1 and (model.flat or Ranks.current().count > 1)
+        return model.grad2d if signed else model.absgrad2d
 
     def _round_steps(self) -> int:
         return max(int(_UNTIL * self.plan.steps / _ROUNDS), _LEAST_ROUND_STEPS)
@@ -49,23 +59,24 @@ class BudgetDensifier(Densifier):
         return min(int(_UNTIL * self.plan.steps / self._round_steps()), _ROUNDS)
 
 
-def densify(model: GaussianModel, unwanted: Tensor, target: int) -> None:
+def densify(model: GaussianModel, gradients: Tensor, unwanted: Tensor, target: int) -> None:
     """Drop `unwanted` [N] and the faint, unless that is all, then grow towards `target`."""
-    ids, sides = _successors(model, unwanted, target)
+    ids, sides = _successors(model, gradients, unwanted, target)
     model.select(ids)
     halves = sides.nonzero()[:, 0]
     _halve(model, halves, sides[halves])
     model.reset_statistics()
 
 
-def _successors(model: GaussianModel, unwanted: Tensor, target: int) -> tuple[Tensor, Tensor]:
+def _successors(
+    model: GaussianModel, gradients: Tensor, unwanted: Tensor, target: int
+) -> tuple[Tensor, Tensor]:
     """Each new Gaussian's id in the model, and which half of that it is: -1, 1, or 0 for all."""
     alive = ~unwanted & (sigmoid(model["opacities"]) >= _MIN_OPACITY)
     kept = (alive | ~alive.any()).nonzero()[:, 0]
 
-    # Pixels that pull a Gaussian in opposite directions show error that it cannot fix alone.
     # The square root favours what many photos see, without starving what few do.
-    scores = model.absgrad2d[kept] / model.times_blended[kept].clamp(min=1).sqrt()
+    scores = gradients[kept] / model.times_blended[kept].clamp(min=1).sqrt()
     count = max(0, min(target - len(kept), math.ceil(_MAX_GROWTH * len(kept))))
     chosen = scores.argsort(descending=True, stable=True)[:count]
 

@@ -142,5 +142,16 @@ def _copy(source: Tensor, target: Tensor) -> None:
 
 def _call(hook: Callable[..., Any], *arguments: object, **offered: object) -> Any:
     """Each strategy's hooks take their own keywords."""
-    taken = inspect.signature(hook).parameters
+    taken = set(_keywords(hook))
     return hook(*arguments, **{name: x for name, x in offered.items() if name in taken})
+
+
+def _keywords(hook: Callable[..., Any]) -> Iterator[str]:
+    """Its own and, if it has `**kwargs` to pass on, those of the methods that it overrides."""
+    bases = type(hook.__self__).__mro__ if inspect.ismethod(hook) else ()
+    inherited = (getattr(base, hook.__name__, None) for base in bases)
+    for method in (hook, *filter(None, inherited)):
+        parameters = inspect.signature(method).parameters
+        yield from parameters
+        if all(x.kind is not x.VAR_KEYWORD for x in parameters.values()):
+            return

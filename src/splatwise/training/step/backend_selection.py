@@ -22,7 +22,7 @@ from splatwise.training.step import self_test
 
 
 class Workload(NamedTuple):
-    """The most that a run's steps will ask for."""
+    """What a back end must be able to do for a run."""
 
     features: Collection[Feature] = ()
     gaussians: int = 0
@@ -44,7 +44,7 @@ def choose_backend(name: str | None, work: Workload = _ANY, *, deterministic: bo
                 raise InputError("a model on a GPU trains in one process; ranks cannot share it")
             backend = backend_for(torch.empty(0, device=home_device()), *work.features)
         name = backend.name
-        if not backend.fits(work.gaussians, work.pixels, work.channels):
+        if work.gaussians > backend.most_gaussians(work.pixels, work.channels):
             warnings.warn(
                 f"{work.gaussians:,} Gaussians and photos of {work.pixels:,} pixels are past the "
                 f"limits of {name}; using the cpu back end. Lower max_gaussians or max_size",
