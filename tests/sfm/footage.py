@@ -3,11 +3,18 @@
 from fractions import Fraction
 
 import numpy as np
+from scipy.ndimage import zoom
 
 from tests.support import require
 
 BT601, BT709, BT2020 = 6, 1, 9  # matrices, as ITU-T H.273 numbers them
 _RED_AND_BLUE = {BT601: (0.299, 0.114), BT709: (0.2126, 0.0722), BT2020: (0.2627, 0.0593)}
+
+
+def pan(places):
+    """Signals [N, 48, 64, 3] of a mottled wall, each so many pixels along it."""
+    wall = zoom(np.random.default_rng(0).uniform(0.1, 0.9, (12, 64, 3)), (4, 4, 1), order=1)
+    return np.stack([wall[:, place : place + 64] for place in places])
 
 
 def save_video(

@@ -1,5 +1,4 @@
 from random import Random
-from types import SimpleNamespace
 
 import numpy as np
 import pytest
@@ -7,9 +6,10 @@ from scipy.ndimage import gaussian_filter
 
 from splatwise.captures.hdr import HLG, PQ, tone_mapped
 from splatwise.core.errors import InputError
+from splatwise.sfm.pacing import Quota, quotas
 from tests.captures.profiles import P3_RED, RED
 from tests.fuzzing import WARNINGS, fuzz, mangled
-from tests.sfm.footage import BT601, BT709, BT2020, save_video
+from tests.sfm.footage import BT601, BT709, BT2020, pan, save_video
 from tests.support import require
 
 NOISE = np.random.default_rng(0).uniform(0.1, 0.9, (12, 32, 48, 3))
@@ -17,19 +17,48 @@ PATCHES = NOISE[0, :2, :3].repeat(16, axis=0).repeat(16, axis=1)
 
 
 def stills(path, frames=None, longest=1600):
-    module = require("splatwise.sfm.video")
-    (intervals,) = module.share_frames([video := module.Video(path)], frames)
-    return {
-        number: pixels for number, pixels in video.stills(intervals, longest) if pixels is not None
-    }
+    require("cv2")
+    video = require("splatwise.sfm.video").Video(path)
+    (quota,) = quotas([video], frames, 10_000)
+    return dict(video.stills(quota, longest, str))
 
 
 def test_the_sharpest_frame_of_each_interval_is_kept(tmp_path):
-    blurred = gaussian_filter(NOISE, (0, 1, 1, 0))
-    blurred[[2, 4, 11]] = NOISE[[2, 4, 11]]
+    sharp = pan(range(12))
+    blurred = gaussian_filter(sharp, (0, 1, 1, 0))
+    blurred[[2, 6, 11]] = sharp[[2, 6, 11]]
     path = save_video(tmp_path / "é: 1.mp4", blurred)
-    assert list(stills(path, frames=3)) == [2, 4, 11]
+    assert list(stills(path, frames=3)) == [2, 6, 11]
     assert list(stills(path)) == list(range(12))
+
+
+def test_the_sharpest_frame_of_each_span_is_found(tmp_path):
+    blurred = gaussian_filter(NOISE, (0, 1, 1, 0))
+    blurred[[0, 3, 5, 9]] = NOISE[[0, 3, 5, 9]]
+    path = save_video(tmp_path / "a.mp4", blurred)
+    video, spans = require("splatwise.sfm.video").Video(path), [range(1, 5), range(7, 8)]
+    assert [number for number, _ in video.stills_in(spans, 1600, str)] == [3, 7]
+
+
+def test_frames_are_taken_where_the_camera_moves_and_not_where_it_shakes(tmp_path):
+    require("cv2")
+    places = [*(15 * [0, 2, 4, 2]), *range(0, 120, 2)]  # as fast in both halves
+    video = require("splatwise.sfm.video").Video(save_video(tmp_path / "a.mp4", pan(places)))
+    chosen = np.array([*dict(video.stills(Quota(1, 120), 1600, str))])
+    assert (chosen < 60).sum() <= 6
+    assert 15 <= (chosen >= 60).sum() <= 21  # 1.9 views and 2 seconds
+
+
+def test_the_same_frames_are_chosen_at_any_thread_count(tmp_path):
+    cv2, path = require("cv2"), save_video(tmp_path / "a.mp4", pan(np.arange(40) ** 2 // 20))
+    threads, chosen = cv2.getNumThreads(), []
+    try:
+        for count in (1, 3):
+            cv2.setNumThreads(count)
+            chosen.append(list(stills(path, frames=9)))
+    finally:
+        cv2.setNumThreads(threads)
+    assert chosen[0] == chosen[1]
 
 
 def test_a_camera_at_rest_gives_one_frame(tmp_path):
@@ -108,13 +137,6 @@ def test_with_no_keyframe_in_sight_the_later_frames_are_kept(tmp_path):
     spoil(path := save_video(tmp_path / "a.mp4", NOISE), 2)
     with pytest.warns(UserWarning, match="may be smeared"):
         assert len(stills(path)) == 11
-
-
-def test_videos_share_the_frames_by_their_lengths():
-    share = require("splatwise.sfm.video").share_frames
-    videos = [SimpleNamespace(seconds=s, length=round(30 * s)) for s in (20, 0.1, 60)]
-    assert share(videos, None) == [40, 1, 120]
-    assert share(videos, 8) == [2, 1, 6]
 
 
 def test_what_is_no_video_is_named(tmp_path):

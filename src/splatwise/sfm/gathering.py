@@ -1,8 +1,9 @@
 """Filling a capture's `images` folder from photos and videos."""
 
+import re
 import warnings
 from collections import defaultdict
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager
 from dataclasses import replace
@@ -17,6 +18,7 @@ from splatwise.captures.photos import is_heic
 from splatwise.core import extras
 from splatwise.core.errors import InputError
 from splatwise.sfm.child import Progress
+from splatwise.sfm.pacing import quotas
 from splatwise.sfm.stills import camera_of, copy_still, name_in, save_still, still_names
 
 FEWEST_PHOTOS, MOST_PHOTOS = 3, 10_000
@@ -64,12 +66,16 @@ def gather(
     longest: int,
     frames: int | None,
     progress: Progress,
+    recorded: Collection[str] | None = None,
 ) -> list[list[str]]:
-    """Save the photos, their masks and the chosen frames. Returns the names, grouped by lens."""
+    """Save the photos, their masks and the chosen frames. Returns the names, grouped by lens.
+
+    Given the names that were `recorded` with saved poses, the frames are those among them.
+    """
     if not footage.videos or len(footage.photos) > MOST_PHOTOS:
         _check_count(source, len(footage.photos), "photos")
     images.mkdir()
-    groups = _save_frames(source, footage, images, longest, frames, progress)
+    groups = _save_frames(source, footage, images, longest, frames, recorded, progress)
     groups.insert(0, _save_photos(source, footage.photos, masks, images, longest, progress))
     what = [("readable photos", footage.photos), ("distinct frames", footage.videos)]
     _check_count(source, sum(map(len, groups)), " and ".join(name for name, any_ in what if any_))
@@ -79,6 +85,21 @@ def gather(
         for name in names:
             cameras[origin, camera_of(images / name)].append(name)
     return list(cameras.values())
+
+
+def frame_name(source: Path, video: Path, number: int) -> str:
+    """The frames of a folder's videos go into a folder each."""
+    return f"{_frames_folder(source, video)}frame_{number:06}.jpg"
+
+
+def frames_among(names: Iterable[str], source: Path, video: Path) -> list[int]:
+    """The numbers, in order, of the frames of this video that are named."""
+    pattern = re.compile(re.escape(_frames_folder(source, video)) + r"frame_([0-9]{6,9})\.jpg")
+    return sorted({int(found[1]) for found in map(pattern.fullmatch, names) if found})
+
+
+def _frames_folder(source: Path, video: Path) -> str:
+    return "" if video == source else f"{name_in(source, video)}/"
 
 
 def _save_photos(
@@ -114,31 +135,38 @@ def _save_frames(
     images: Path,
     longest: int,
     frames: int | None,
+    recorded: Collection[str] | None,
     progress: Progress,
 ) -> list[list[str]]:
-    """The names of each video's frames. Those of a folder's videos go into a folder each."""
+    """The names of each video's frames."""
     if not footage.videos:
         return []
     extras.require("video", "reading a video")
-    from splatwise.sfm.video import Video, share_frames
+    from splatwise.sfm.video import Video
 
     alone = len(footage.videos) == 1 and not footage.photos
     videos, groups = [], []
     for path in footage.videos:
         with _skipping_if_unreadable(essential=alone):
             videos.append(Video(path))
-    shares = share_frames(videos, frames) if videos else []
-    with progress("Choosing frames", sum(shares)) as advance:
-        for video, intervals in zip(videos, shares, strict=True):
-            prefix = "" if video.path == source else f"{name_in(source, video.path)}/"
+    shares = quotas(videos, frames, MOST_PHOTOS - len(footage.photos)) if videos else []
+    with progress("Choosing frames", sum(video.length for video in videos)) as advance:
+        for video, quota in zip(videos, shares, strict=True):
+            if recorded is None:
+                stills = video.stills(quota, longest, advance)
+            else:
+                numbers = frames_among(recorded, source, video.path)
+                stills = video.stills_in([range(x, x + 1) for x in numbers], longest, advance)
             names: list[str] = []
             groups.append(names)
             with _skipping_if_unreadable(essential=alone):
-                for number, pixels in video.stills(intervals, longest):
-                    if pixels is not None:
-                        names.append(f"{prefix}frame_{number:06}.jpg")
-                        save_still(images / names[-1], pixels)
-                    advance("")
+                for number, pixels in stills:
+                    names.append(frame_name(source, video.path, number))
+                    save_still(images / names[-1], pixels)
+    for path in footage.videos if recorded else ():
+        names = [frame_name(source, path, x) for x in frames_among(recorded or (), source, path)]
+        if lost := [name for name in names if not (images / name).exists()]:
+            raise InputError(f"{path} no longer gives frames that were posed: {examples(lost)}")
     return groups
 
 

@@ -1,10 +1,11 @@
-"""Choosing a video's frames: the sharpest in each of a number of equal intervals."""
+"""Reading a video's frames, and choosing the sharpest of each interval."""
 
 import warnings
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import contextmanager, suppress
-from itertools import accumulate, chain, groupby, pairwise
+from itertools import chain, groupby
 from pathlib import Path
+from typing import NamedTuple
 
 import av
 import numpy as np
@@ -17,8 +18,8 @@ from splatwise.captures.color import cicp_conversion
 from splatwise.captures.hdr import HLG, PQ, tone_mapped
 from splatwise.captures.photos import Pixels, Size, bounded
 from splatwise.core.errors import InputError
+from splatwise.sfm.pacing import Pacer, Quota
 
-_PER_SECOND, _FEWEST, _MOST = 2, 60, 300  # frames, unless their number is given
 _JUDGED_AT = 960  # pixels along the longer side; any finer is mostly noise
 _STILL = 1.0  # mean change in grey levels, under which the camera has not moved
 _MOST_SPOILED = 0.25  # of a video: what one bad packet may cost
@@ -26,8 +27,20 @@ _MOST_PIXELS = 1 << 27  # four times 8K
 # Not playlists and scripts, which FFmpeg would follow to other files and to the network.
 _CONTAINERS = "asf,avi,matroska,mov,mpeg,mpegts,mxf"
 
+Advance = Callable[[str], None]  # a stage of progress
+Still = tuple[int, Pixels]  # a frame's number, and its picture as upright sRGB
+
+
+class _Candidate(NamedTuple):
+    interval: int
+    number: int
+    frame: av.VideoFrame
+    grey: NDArray[np.uint8]
+
 
 class Video:
+    """Choosing stills decodes it once, and calls `advance` for each frame."""
+
     def __init__(self, path: Path) -> None:
         self.path = path
         with self._opened() as (container, stream):
@@ -38,32 +51,54 @@ class Video:
             self._keyframes: list[int] = [*np.flatnonzero(is_key).tolist(), self.length]
             self.seconds = self.length / float(stream.average_rate or stream.guessed_rate or 30)
             self._aspect = stream.sample_aspect_ratio or 1
+        self._judge, self._converter = VideoReformatter(), VideoReformatter()
         if not self.length:
             raise InputError(f"{path}: cannot read this video: it has no frames")
 
-    def stills(self, intervals: int, longest: int) -> Iterator[tuple[int, Pixels | None]]:
-        """Each interval's sharpest frame, by number: upright sRGB, or None if nothing has moved."""
-        judge, converter = VideoReformatter(), VideoReformatter()
+    def stills(self, quota: Quota, longest: int, advance: Advance) -> Iterator[Still]:
+        """One for each stride of the camera's, unless nothing has moved since the last."""
+        from splatwise.sfm.odometer import Odometer  # needs OpenCV, which saved poses do not
+
+        def candidates() -> Iterator[_Candidate]:
+            odometer, pacer, interval = Odometer(), Pacer(self, quota), 0
+            for number, frame in self._frames():
+                if pacer.starts_interval(number, odometer.follow(grey := self._grey(frame))):
+                    odometer.reset()
+                    interval += 1
+                yield _Candidate(interval, number, frame, grey)
+                advance("")
+
         last: NDArray[np.float32] = np.empty(0, np.float32)
+        with self._named_errors():
+            for _, number, frame, grey in _sharpest(candidates()):
+                if grey.shape != last.shape or np.abs(grey - last).mean() >= _STILL:
+                    last = grey.astype(np.float32)
+                    yield number, self._picture(frame, longest)
 
-        def judged(frame: av.VideoFrame) -> NDArray[np.float32]:
-            size = bounded((frame.width, frame.height), _JUDGED_AT)
-            grey = judge.reformat(frame, *size, "gray", interpolation="AREA")
-            return grey.to_ndarray().astype(np.float32)
+    def stills_in(self, spans: Sequence[range], longest: int, advance: Advance) -> Iterator[Still]:
+        """One from each span of frame numbers. The spans are in order."""
+        intervals = {number: interval for interval, span in enumerate(spans) for number in span}
 
-        def interval_of(number: int) -> int:
-            return min(number * intervals // self.length, intervals - 1)
+        def candidates() -> Iterator[_Candidate]:
+            for number, frame in self._frames() if spans else ():
+                if number in intervals:
+                    yield _Candidate(intervals[number], number, frame, self._grey(frame))
+                advance("")
+                if number >= spans[-1][-1]:
+                    return
 
         with self._named_errors():
-            frames = ((number, frame, judged(frame)) for number, frame in self._frames())
-            for _, interval in groupby(frames, lambda item: interval_of(item[0])):
-                number, frame, grey = max(interval, key=lambda item: _sharpness(item[2]))
-                if grey.shape == last.shape and np.abs(grey - last).mean() < _STILL:
-                    yield number, None
-                    continue
-                last = grey
-                shown = round(frame.width * self._aspect), frame.height
-                yield number, _to_srgb(converter, frame, bounded(shown, longest))
+            for _, number, frame, _ in _sharpest(candidates()):
+                yield number, self._picture(frame, longest)
+
+    def _grey(self, frame: av.VideoFrame) -> NDArray[np.uint8]:
+        size = bounded((frame.width, frame.height), _JUDGED_AT)
+        grey = self._judge.reformat(frame, *size, "gray", interpolation="AREA")
+        return np.asarray(grey.to_ndarray(), np.uint8)
+
+    def _picture(self, frame: av.VideoFrame, longest: int) -> Pixels:
+        shown = round(frame.width * self._aspect), frame.height
+        return _to_srgb(self._converter, frame, bounded(shown, longest))
 
     def _frames(self) -> Iterator[tuple[int, av.VideoFrame]]:
         """Those that are sound, by number."""
@@ -145,15 +180,9 @@ class Video:
             raise InputError(f"{self.path}: cannot read this video: {error.strerror}") from error
 
 
-def share_frames(videos: Sequence[Video], frames: int | None) -> list[int]:
-    """How many intervals to cut each into: as if they were one video, but at least one each."""
-    times = [0.0, *accumulate(video.seconds for video in videos)]
-    total = frames or min(max(round(_PER_SECOND * times[-1]), _FEWEST), _MOST)
-    cuts = pairwise(round(total * time / times[-1]) for time in times)
-    return [
-        min(max(end - start, 1), video.length)
-        for video, (start, end) in zip(videos, cuts, strict=True)
-    ]
+def _sharpest(candidates: Iterable[_Candidate]) -> Iterator[_Candidate]:
+    for _, interval in groupby(candidates, lambda candidate: candidate.interval):
+        yield max(interval, key=lambda candidate: _sharpness(candidate.grey.astype(np.float32)))
 
 
 def _sharpness(grey: NDArray[np.float32]) -> float:
