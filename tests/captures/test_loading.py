@@ -150,12 +150,6 @@ def test_a_photo_rotated_since_solving_is_refused(tmp_path):
         load_capture(tmp_path)
 
 
-def test_a_panorama_is_refused(tmp_path):
-    camera = ColmapCamera("EQUIRECTANGULAR", 42, 21, (42, 21))
-    with pytest.raises(InputError, match="EQUIRECTANGULAR is not supported"):
-        load_capture(save_capture(tmp_path, small_model(camera=camera)))
-
-
 def test_max_size_bounds_the_longer_side(tmp_path):
     model = small_model(camera=ColmapCamera("PINHOLE", 3200, 40, (500.0, 520.0, 1600.0, 16.0)))
     save_capture(tmp_path, model)

@@ -169,7 +169,8 @@ def test_other_tools_names_for_the_cloud(tmp_path, table, name):
         ({"fl_x": "50,0"}, "fl_x must be a finite number"),
         ({"fl_x": -1}, "positive"),
         ({"camera_angle_x": 60}, "radians"),
-        ({"camera_model": "EQUIRECTANGULAR"}, "EQUIRECTANGULAR is not supported"),
+        ({"camera_model": "ORTHOPHOTO"}, "ORTHOPHOTO is not supported"),
+        ({"equirectangular": True}, "equal-area cylindrical .* is not supported"),
     ],
 )
 def test_a_bad_frame_is_named(tmp_path, table, change, cause):

@@ -7,6 +7,7 @@ from pathlib import Path, PurePosixPath
 from splatwise.captures.capture import View
 from splatwise.captures.folders import examples
 from splatwise.captures.mask_names import folded
+from splatwise.captures.panoramas import Face
 from splatwise.captures.photos import photo_size, same_proportions
 from splatwise.core.errors import InputError
 
@@ -17,6 +18,8 @@ def find_companions(
     """That of `a/b.jpg` is `a/b.jpg.png`, as in COLMAP, or `a/b.png`, with any of the suffixes."""
     if not folder.is_dir():
         raise InputError(f"{folder} is not a folder; {what}s must be one, with an image per photo")
+    if any(isinstance(view, Face) for view in views):
+        raise InputError(f"{what}s cannot be used with 360 panoramas")
     files, found = by_stem(folder, folder.rglob("*"), suffixes), {}
     for view in views:
         for stem in plain_stems(view.name):
@@ -24,7 +27,7 @@ def find_companions(
                 found[view] = the_one(candidates, view.name, what)
                 break
     if not found:
-        raise none_in(folder, views, what)
+        raise none_in(folder, [view.name for view in views], what)
     return found
 
 
@@ -54,8 +57,7 @@ def the_one(candidates: Sequence[Path], photo: str, what: str) -> Path:
     raise InputError(f"{candidates[0]} and {candidates[1]} could both be the {what} of {photo}")
 
 
-def none_in(folder: Path, views: Sequence[View], what: str) -> InputError:
-    names = [view.name for view in views]
+def none_in(folder: Path, names: Sequence[str], what: str) -> InputError:
     return InputError(
         f"{folder} has no {what} for {len(names)} of the {len(names)} photos: {examples(names)}; "
         f"expected {PurePosixPath(names[0]).with_suffix('.png')} or {names[0]}.png"

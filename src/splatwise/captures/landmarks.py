@@ -16,6 +16,7 @@ from statistics import median_low
 import numpy as np
 
 from splatwise.captures.capture import Capture, View
+from splatwise.captures.panoramas import one_per_photo
 from splatwise.core.errors import InputError
 from splatwise.core.splats import Landmark, Landmarks, Splats, Vector, vector
 
@@ -71,7 +72,7 @@ def _all_of(capture: Capture) -> Iterator[Landmark]:
         low, high = np.quantile(capture.points.numpy(force=True), [0.25, 0.75], axis=0)
         yield Landmark(_CLOUD, _rounded(low), _rounded(high))
     scale = capture.scale
-    for view in capture.views:
+    for view in one_per_photo(capture.views):
         pose = view.camera.camtoworld.numpy(force=True)
         yield Landmark(
             _key(view), _rounded(pose[:3, 3]), _rounded(pose[:3, 3] + scale * pose[:3, 2])

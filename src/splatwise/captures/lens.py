@@ -87,13 +87,7 @@ class Lens:
 
     def undistort(self, pixels: Pixels, camera: Camera) -> Pixels:
         """Resample pixels [h, w, C] taken through this lens as `camera` would see them."""
-        # NumPy does all but the sampling, which is serial for one picture. Photos are decoded in
-        # the background, where torch would start a second team of threads against training's.
-        grid = _sampling_grid(self, *_intrinsics(camera))
-        planes = torch.from_numpy(pixels.transpose(2, 0, 1).astype(np.float32, order="C"))
-        # Bicubic, as bilinear would blur by an amount that varies across the picture.
-        planes = grid_sample(planes[None], grid[None], "bicubic", "border", align_corners=False)[0]
-        pixels = np.stack(list(planes.numpy().round().clip(0, 255).astype(np.uint8)), axis=-1)
+        pixels = sampled(pixels, _sampling_grid(self, *_intrinsics(camera)))
         return pixels * within_reach(camera) if camera.fisheye else pixels
 
     def _widest(self, *, fisheye: bool) -> Ideal | None:
@@ -123,6 +117,16 @@ class Lens:
         """The share of the photo that an ideal view keeps, by the shoelace formula."""
         (u,), (v,) = self._border(ideal.fisheye, np.array([ideal.zoom]))
         return abs(float(u @ np.roll(v, 1) - v @ np.roll(u, 1))) / 2
+
+
+def sampled(pixels: Pixels, grid: Tensor) -> Pixels:
+    """Pixels [h, w, C] at the places in `grid` [H, W, 2], which go from -1 to 1 edge to edge."""
+    # NumPy does all but the sampling, which is serial for one picture. Photos are decoded in
+    # the background, where torch would start a second team of threads against training's.
+    planes = torch.from_numpy(pixels.transpose(2, 0, 1).astype(np.float32, order="C"))
+    # Bicubic, as bilinear would blur by an amount that varies across the picture.
+    planes = grid_sample(planes[None], grid[None], "bicubic", "border", align_corners=False)[0]
+    return np.stack(list(planes.numpy().round().clip(0, 255).astype(np.uint8)), axis=-1)
 
 
 def _intrinsics(camera: Camera) -> tuple[tuple[float, ...], int, int, bool]:

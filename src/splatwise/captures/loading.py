@@ -23,6 +23,7 @@ from splatwise.captures.folders import (
 )
 from splatwise.captures.kinds import Kind, identify
 from splatwise.captures.lists import Listed, ViewIndex, lists_in_folders, lists_in_table, split_by
+from splatwise.captures.panoramas import rig_of, with_all_faces
 from splatwise.captures.photos import MAX_SIZE
 from splatwise.captures.strays import eyes_of, remote, sees_the_scene
 from splatwise.captures.sweeping import sweep_points
@@ -41,7 +42,8 @@ def load_capture(
     """Read posed photos and their seed points.
 
     Photos are decoded on demand and undistorted: to a pinhole view or, where that would lose much,
-    to an ideal fisheye's. A capture without points gets some by comparing its photos.
+    to an ideal fisheye's. A 360 panorama gives six pinhole views, the faces of a cube.
+    A capture without points gets some by comparing its photos.
     Truncated photos, and cameras solved as NaN or far astray, are left out with a warning.
 
     Args:
@@ -74,6 +76,7 @@ def load_capture(
         capture = _load_colmap(source, sizing)
     else:
         capture = _load_transforms(source, sizing)
+    capture = with_all_faces(capture)
     if len(capture.points):
         return capture
     views = capture.train_views or capture.views
@@ -157,7 +160,11 @@ def _strays(source: Path, views: Sequence[View], points: Tensor) -> list[View]:
     far = remote(eyes, points)
     landmarks = points if len(points) else torch.from_numpy(eyes[~far]).float()
     outliers = [view for view, is_far in zip(views, far, strict=True) if is_far]
-    strays = [x for x in outliers if not sees_the_scene(x.camera, landmarks, len(views))]
+    strays = [
+        view
+        for view in outliers
+        if not any(sees_the_scene(x.camera, landmarks, len(views)) for x in rig_of(view))
+    ]
     for some, what in (
         (strays, "and see little or nothing of the scene, so they are left out"),
         (

@@ -14,6 +14,7 @@ from splatwise.captures.capture import Capture, View
 from splatwise.captures.companions import by_stem, check_proportions, none_in, plain_stems, the_one
 from splatwise.captures.folders import examples
 from splatwise.captures.mask_names import INVERTED, SHARED, folded, is_mask_folder, marked_stems
+from splatwise.captures.panoramas import one_per_photo, photo_name
 from splatwise.captures.photos import (
     MASK_SUFFIXES,
     Pixels,
@@ -36,9 +37,10 @@ def masks_for(
     if not (given or auto):
         return {}
     masks = find_masks(given, views) if given else _own_masks(capture, views)
-    if masks and (bare := [view.name for view in views if view not in masks]):
+    photos = one_per_photo(views)
+    if masks and (bare := [photo_name(view) for view in photos if view not in masks]):
         warnings.warn(
-            f"{len(bare)} of the {len(views)} photos have no mask, and are used whole: "
+            f"{len(bare)} of the {len(photos)} photos have no mask, and are used whole: "
             f"{examples(bare)}",
             stacklevel=2,
         )
@@ -52,14 +54,15 @@ def find_masks(given: Path, views: Sequence[View]) -> dict[View, Path]:
     if not given.is_dir():
         raise InputError(f"{given} is not a folder of masks, nor one mask for all photos")
     search = _Search(view.path for view in views)
+    names = {view: photo_name(view) for view in views}
     masks = {
         view: mask
-        for view in views
-        if (mask := search.within(given, view.name, view.path) or search.shared(given, view.name))
+        for view, name in names.items()
+        if (mask := search.within(given, name, view.path) or search.shared(given, name))
         or (mask := search.alone(given, view.path))
     }
     if not masks:
-        raise none_in(given, views, "mask")
+        raise none_in(given, [*dict.fromkeys(names.values())], "mask")
     return _checked(masks)
 
 
@@ -89,14 +92,15 @@ def _own_masks(capture: Capture, views: Sequence[View]) -> dict[View, Path]:
     masks = {view: view.mask for view in views if view.mask}
     try:
         if capture.folder and not any(view.mask for view in capture.views):
-            found = masks_beside({view.name: view.path for view in views}, capture.folder)
-            masks = {view: found[view.name] for view in views if view.name in found} | masks
+            found = masks_beside({photo_name(view): view.path for view in views}, capture.folder)
+            masks = {view: mask for view in views if (mask := found.get(photo_name(view)))} | masks
         _checked(masks)
     except InputError as error:
         raise InputError(f"{error}. The capture's own masks are used; {_OPT_OUT}") from error
     if masks:
         place = os.path.commonpath([mask.absolute() for mask in masks.values()])
-        warnings.warn(f"masking {len(masks)} photos by {place}; {_OPT_OUT}", stacklevel=3)
+        count = len(one_per_photo(masks))
+        warnings.warn(f"masking {count} photos by {place}; {_OPT_OUT}", stacklevel=3)
     elif capture.folder and (unused := _mask_folders(capture.folder)):
         warnings.warn(f"{unused[0]} is not used: no file in it is named like a photo", stacklevel=3)
     return masks

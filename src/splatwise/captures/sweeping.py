@@ -13,6 +13,7 @@ from torch import Tensor
 from torch.nn.functional import grid_sample, normalize
 
 from splatwise.captures.capture import View
+from splatwise.captures.panoramas import Face
 from splatwise.captures.photos import bounded
 from splatwise.core.camera import Camera
 
@@ -40,7 +41,9 @@ def sweep_points(views: Sequence[View]) -> tuple[Tensor, Tensor]:
     generator = torch.Generator().manual_seed(0)
     poses = torch.stack([view.camera.viewmat for view in views]).double().inverse()
     eyes, axes = poses[:, :3, 3], poses[:, :3, 2]
-    distance = _subject_distance(eyes, axes)
+    # Panoramas are taken from inside the scene, and their axes meet nowhere.
+    inside = any(isinstance(view, Face) for view in views)
+    distance = (_radius(eyes) or 1.0) if inside else _subject_distance(eyes, axes)
     found = []
     for index in torch.linspace(0, len(views) - 1, min(len(views), _REFERENCES)).long().tolist():
         others = [*map(picture, _source_views(eyes, axes, index, distance))]
@@ -106,4 +109,8 @@ def _subject_distance(eyes: Tensor, axes: Tensor) -> float:
         depth = float(((focus - eyes) * axes).sum(dim=1).median())
         if depth > 0:
             return depth
-    return 4 * float((eyes - eyes.mean(dim=0)).norm(dim=1).max()) or 1.0
+    return 4 * _radius(eyes) or 1.0
+
+
+def _radius(eyes: Tensor) -> float:
+    return float((eyes - eyes.mean(dim=0)).norm(dim=1).max())

@@ -17,6 +17,7 @@ from splatwise.captures.clouds import Cloud, cloud_among, read_cloud
 from splatwise.captures.colmap import ColmapCamera, ColmapImage, Model
 from splatwise.captures.colmap.model import PARAMETERS
 from splatwise.captures.folders import find_photos, is_inside, local_name, photo_folder
+from splatwise.captures.panoramas import EQUIRECTANGULAR
 from splatwise.captures.photos import photo_size
 from splatwise.core.errors import InputError
 
@@ -129,6 +130,9 @@ def _pose(frame: Mapping[str, Any]) -> tuple[tuple[float, ...], tuple[float, ...
 def _intrinsics(frame: ChainMap[str, Any], width: int, height: int) -> ColmapCamera:
     """`width` and `height` stand in for a size that the file does not give."""
     width, height = round(_number(frame, "w", width)), round(_number(frame, "h", height))
+    kind = _camera_model(frame)
+    if kind == EQUIRECTANGULAR:
+        return ColmapCamera(kind, width, height, (width, height))
     for level in frame.maps:  # a frame's own angle wins over the whole file's focal length
         given = _focal(level, "x", width), _focal(level, "y", height)
         if focals := [focal for focal in given if focal is not None]:
@@ -138,13 +142,6 @@ def _intrinsics(frame: ChainMap[str, Any], width: int, height: int) -> ColmapCam
     params = {"fx": focals[0], "fy": focals[-1]}
     params |= {"cx": _number(frame, "cx", width / 2), "cy": _number(frame, "cy", height / 2)}
 
-    kind = "OPENCV" if frame.get("camera_model") is None else _text(frame, "camera_model")
-    kind = kind.strip().upper().replace("PERSPECTIVE", "OPENCV")  # as in nerfstudio's camera paths
-    if frame.get("latlong") or frame.get("equirectangular"):
-        kind = "EQUIRECTANGULAR"
-    if kind not in _PERSPECTIVE + _FISHEYE or "ftheta_p0" in frame:
-        kind = "f-theta" if "ftheta_p0" in frame else kind
-        raise ValueError(f"the camera model {kind} is not supported, only perspective and fisheye")
     listed = frame.get("distortion_params") or [0] * len(_DISTORTION_PARAMS)
     if not isinstance(listed, list) or len(listed) != len(_DISTORTION_PARAMS):
         raise ValueError(f"distortion_params must be a list of {', '.join(_DISTORTION_PARAMS)}")
@@ -158,6 +155,23 @@ def _intrinsics(frame: ChainMap[str, Any], width: int, height: int) -> ColmapCam
     names = PARAMETERS[model].split()
     values = tuple(params[name] if name in params else _number(terms, name, 0) for name in names)
     return ColmapCamera(model, width, height, values)
+
+
+def _camera_model(frame: Mapping[str, Any]) -> str:
+    kind = "OPENCV" if frame.get("camera_model") is None else _text(frame, "camera_model")
+    kind = kind.strip().upper().replace("PERSPECTIVE", "OPENCV")  # as in nerfstudio's camera paths
+    if frame.get("latlong"):
+        kind = EQUIRECTANGULAR
+    elif frame.get("equirectangular") and kind != EQUIRECTANGULAR:
+        kind = "equal-area cylindrical (instant-ngp's `equirectangular`; `latlong` is the usual)"
+    elif "ftheta_p0" in frame:
+        kind = "f-theta"
+    if kind not in (*_PERSPECTIVE, *_FISHEYE, EQUIRECTANGULAR):
+        raise ValueError(
+            f"the camera model {kind} is not supported, only perspective, fisheye and "
+            f"{EQUIRECTANGULAR}"
+        )
+    return kind
 
 
 def _focal(table: Mapping[str, Any], axis: str, side: int) -> float | None:

@@ -1,5 +1,6 @@
 """From a model's cameras and their photos' files to `View`s, less those that cannot be used."""
 
+import math
 import warnings
 from collections.abc import Mapping, Sequence
 from concurrent.futures import ThreadPoolExecutor
@@ -13,9 +14,15 @@ from scipy.spatial.transform import Rotation
 
 from splatwise.captures.capture import View
 from splatwise.captures.colmap import ColmapCamera, ColmapImage, Model
-from splatwise.captures.distortion import DISTORTIONS
 from splatwise.captures.folders import examples, short_names
 from splatwise.captures.lens import Lens
+from splatwise.captures.panoramas import (
+    EQUIRECTANGULAR,
+    FACE_LENS,
+    FACES_ACROSS,
+    Face,
+    check_panorama,
+)
 from splatwise.captures.photos import Size, bounded, is_whole, photo_size, same_proportions
 from splatwise.core.errors import InputError
 from splatwise.core.splats import Vector
@@ -45,7 +52,7 @@ def views_of(
     """The views by name, and the photos left out, as in `Capture.left_out`."""
     names = {name: name for name in files} | short_names(files)
     listed = sorted(model.images, key=lambda image: names[image.name])
-    lenses = {id_: _lens(source, model.cameras[id_]) for id_ in {x.camera_id for x in listed}}
+    lenses = {id_: _lens(model.cameras[id_]) for id_ in {x.camera_id for x in listed}}
     images = [image for image in listed if image.is_finite and lenses[image.camera_id]]
     if failed := [x for x in listed if not (x.is_finite and lenses[x.camera_id])]:
         _leave_out(source, [names[x.name] for x in failed], _failure(failed[0], model), len(listed))
@@ -71,9 +78,13 @@ def views_of(
             damaged[name] = None
             causes.append(str(error))
             continue
+        kind = View
+        if lens is FACE_LENS:
+            check_panorama(file, size)
+            kind, size = Face, (math.ceil(size[0] / FACES_ACROSS),) * 2
         longest = min(max(size) * factor / sizing.downscale, sizing.max_size)
         camera = lens.camera(viewmat, *bounded(size, longest))
-        view = View(name, file, camera, lens if lens.distorts else None, upright)
+        view = kind(name, file, camera, lens if lens.distorts else None, upright)
         if whole:
             views.append(view)
         else:
@@ -104,13 +115,10 @@ def _poses(
     return rotations.as_matrix(), np.array([image.translation for image in images])
 
 
-def _lens(source: Path, intrinsics: ColmapCamera) -> Lens | None:
+def _lens(intrinsics: ColmapCamera) -> Lens | None:
     """None if its calibration has failed."""
-    if intrinsics.model not in DISTORTIONS:
-        raise InputError(
-            f"{source}: the camera model {intrinsics.model} is not supported, only perspective and "
-            "fisheye lenses; cut each panorama into perspective views, and pose those"
-        )
+    if intrinsics.model == EQUIRECTANGULAR:
+        return FACE_LENS
     lens = Lens.of(intrinsics)
     return lens if intrinsics.is_finite and lens.ideal else None
 

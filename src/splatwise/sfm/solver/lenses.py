@@ -8,7 +8,11 @@ import pycolmap
 from splatwise.sfm.solver.matching import verify
 from splatwise.sfm.solver.view_graph import ViewGraph
 
-_MODELS = {"perspective": "RADIAL", "fisheye": "OPENCV_FISHEYE"}
+_MODELS = {
+    "perspective": "RADIAL",
+    "fisheye": "OPENCV_FISHEYE",
+    "equirectangular": "EQUIRECTANGULAR",
+}
 _FISHEYE_SPANS = np.radians(np.arange(70, 211, 10))  # fields of view to try, on the longer side
 _CALIBRATING_PAIRS = 6
 
