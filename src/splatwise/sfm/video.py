@@ -1,9 +1,9 @@
 """Reading a video's frames, and choosing the sharpest of each interval."""
 
 import warnings
-from collections.abc import Callable, Iterable, Iterator, Sequence
-from contextlib import contextmanager, suppress
-from itertools import chain, groupby
+from collections.abc import Callable, Generator, Iterable, Iterator, Sequence
+from contextlib import closing, contextmanager, suppress
+from itertools import chain, groupby, islice
 from pathlib import Path
 from typing import NamedTuple
 
@@ -55,6 +55,13 @@ class Video:
         if not self.length:
             raise InputError(f"{path}: cannot read this video: it has no frames")
 
+    @property
+    def is_equirectangular(self) -> bool:
+        """Whether its spherical metadata says so."""
+        with closing(self._frames()) as frames:
+            mappings = [frame.side_data.get("SPHERICAL") for _, frame in islice(frames, 1)]
+        return any(x is not None and bytes(x)[:4] == bytes(4) for x in mappings)  # projection 0
+
     def stills(self, quota: Quota, longest: int, advance: Advance) -> Iterator[Still]:
         """One for each stride of the camera's, unless nothing has moved since the last."""
         from splatwise.sfm.odometer import Odometer  # needs OpenCV, which saved poses do not
@@ -100,7 +107,7 @@ class Video:
         shown = round(frame.width * self._aspect), frame.height
         return _to_srgb(self._converter, frame, bounded(shown, longest))
 
-    def _frames(self) -> Iterator[tuple[int, av.VideoFrame]]:
+    def _frames(self) -> Generator[tuple[int, av.VideoFrame], None, None]:
         """Those that are sound, by number."""
         done = 0
         with self._opened() as (container, stream), suppress(av.FFmpegError):
