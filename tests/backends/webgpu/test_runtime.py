@@ -97,13 +97,13 @@ def test_webgpu_adapters_are_found_by_index_or_description(device):
         find_adapter("abacus")
 
 
-def test_a_server_without_a_desktop_session_hears_no_errors(device):
+@pytest.mark.parametrize("unset", [(), ("VK_ICD_FILENAMES",)], ids=["our driver", "the system's"])
+def test_a_server_without_a_desktop_session_hears_no_errors(device, unset):
     program = (
         "import os; from splatwise.backends.webgpu import open_device; open_device();"
         "assert 'XDG_RUNTIME_DIR' not in os.environ"
     )
-    # With the system's own drivers, as on a server.
-    bare = {k: x for k, x in os.environ.items() if k not in ("XDG_RUNTIME_DIR", "VK_ICD_FILENAMES")}
+    bare = {k: x for k, x in os.environ.items() if k not in ("XDG_RUNTIME_DIR", *unset)}
     listing = "from splatwise.backends.webgpu import adapters; adapters() or exit();"
     done = subprocess.run([sys.executable, "-c", listing + program], env=bare, capture_output=True)
     assert (done.returncode, done.stderr) == (0, b"")

@@ -2,6 +2,7 @@
 
 import functools
 import os
+import tempfile
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass, field
@@ -57,11 +58,12 @@ def _without_wayland_errors() -> Iterator[None]:
     if os.environ.get("XDG_RUNTIME_DIR"):
         yield
         return
-    os.environ["XDG_RUNTIME_DIR"] = os.devnull
-    try:
-        yield
-    finally:
-        del os.environ["XDG_RUNTIME_DIR"]
+    with tempfile.TemporaryDirectory() as folder:  # lavapipe crashes if it cannot write there
+        os.environ["XDG_RUNTIME_DIR"] = folder
+        try:
+            yield
+        finally:
+            del os.environ["XDG_RUNTIME_DIR"]
 
 
 def obstacle() -> str | None:
