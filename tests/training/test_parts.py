@@ -209,6 +209,14 @@ def test_a_strategy_that_passes_its_keywords_on_trains_as_its_base_does(capture,
     assert same_bits(got, want)
 
 
+def test_losses_from_an_iterator_are_not_used_up_by_checking(capture):
+    got, want = (
+        Trainer(capture, CONFIG, losses=kind([splatwise.PhotometricLoss(1.0)])).step()
+        for kind in (iter, list)
+    )
+    assert got == want
+
+
 class Wide(splatwise.Loss):
     def forward(self, render, sample):
         return render.alpha

@@ -96,7 +96,8 @@ class Trainer:
         densifier: Densifier | Strategy | None = None,
         schedule: Schedule | None = None,
     ) -> None:
-        own, self._ranks = OwnParts(losses, modules, densifier, schedule), Ranks.current()
+        own = OwnParts(None if losses is None else [*losses], [*modules], densifier, schedule)
+        self._ranks = Ranks.current()
         with nullcontext() if resume is None else Checkpoint(Path(resume)) as saved:
             self.config = config = config or (saved.header.config if saved else TrainConfig())
             if saved:
