@@ -9,6 +9,7 @@ from benchmarks import gpu, scale, scenes, stages, step
 from splatwise.core.memory import BYTES_PER_GAUSSIAN
 from tests.emulator import emulating
 from tests.scenes import cloud
+from tests.support import require
 from tests.training.captures import save_tiny_capture
 
 
@@ -71,3 +72,14 @@ def test_the_gpu_check_says_why_it_cannot_run(monkeypatch):
         monkeypatch.setitem(gpu.FAMILIES, kind, missing)
     with pytest.raises(SystemExit, match="no cuda: no card\nno webgpu: no card"):
         gpu.main()
+
+
+@pytest.mark.slow
+def test_a_walk_is_posed_close_to_the_truth(capsys):
+    for module in ("av", "pycolmap"):
+        require(module)
+    require("benchmarks.poses").main((16,))
+    frames, posed, *_, cm, degrees = capsys.readouterr().out.splitlines()[-1].strip("|").split("|")
+    assert int(posed) >= int(frames)
+    assert float(cm) < 3
+    assert float(degrees) < 0.5
