@@ -3,7 +3,7 @@
 The steps are COLMAP's. They are taken in an order that adjusts far less often than its own does.
 """
 
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from copy import copy
 
 import pycolmap
@@ -15,6 +15,9 @@ _GROWTH = 1.4  # of the model, between adjustments of all of it
 _FEW = 8  # photos: too few to tell a lens's distortion by
 _NEW_POINTS = 0.25  # as a share of a photo's points: once so many are unadjusted, it is a key frame
 _OVERLAP = 20  # photos that a model may share with earlier ones, which is enough to merge them
+_MOST_DISTORTION = 5  # a narrow lens has large terms to little effect, past COLMAP's limit of 1
+_NOISE = 1 / 2700  # of a photo's width plus height: how well a feature's place is known
+_POLISHING_STEPS = 6
 _STARTS = 5  # first pairs in a row that may come to nothing, under each rule
 # The fewest inliers, the least angle in degrees, and the most of the motion that may be forward.
 _FIRST_PAIRS = (100, 16, 0.95), (50, 6, 1.0), (25, 2, 1.0)
@@ -28,6 +31,7 @@ class Mapper:
     ) -> None:
         self._colmap, self._graph, self._advance = pycolmap.IncrementalMapper(graph), graph, advance
         settings = pycolmap.IncrementalPipelineOptions(num_threads=1, random_seed=SEED)
+        settings.max_extra_param = _MOST_DISTORTION
         settings.ba_local_function_tolerance, settings.ba_local_max_num_iterations = 1e-3, 8
         settings.ba_global_function_tolerance, settings.ba_global_max_num_iterations = 1e-3, 25
         self._options, self._triangulation = settings.get_mapper(), settings.get_triangulation()
@@ -51,8 +55,22 @@ class Mapper:
                 if not failures:
                     yield model
 
-    def extend(self, known: Reconstruction, *, keep_points: bool) -> Reconstruction:
-        """A model grown from another's poses, and from its points with `keep_points`."""
+    def extend(self, known: Reconstruction) -> Reconstruction:
+        """A model grown from another's poses."""
+        return self._grown_from(known, ())
+
+    def polish(self, known: Reconstruction, *, principal_points: bool) -> Reconstruction:
+        """As `extend`, for a model that is nearly right: its points stay, and the fit is close."""
+        side = max(camera.width + camera.height for camera in known.cameras.values())
+        self._global.refine_principal_point = principal_points
+        self._global.ceres.loss_function_type = pycolmap.LossFunctionType.CAUCHY
+        self._global.ceres.loss_function_scale = max(0.5, _NOISE * side)
+        self._global.ceres.solver_options.max_num_iterations = _POLISHING_STEPS
+        return self._grown_from(known, [point for _, point in sorted(known.points3D.items())])
+
+    def _grown_from(
+        self, known: Reconstruction, points: Iterable[pycolmap.Point3D]
+    ) -> Reconstruction:
         model = Reconstruction()
         model.load(self._graph)
         for camera_id, camera in known.cameras.items():
@@ -60,7 +78,7 @@ class Mapper:
         for photo in sorted(known.reg_image_ids()):
             model.frame(photo).rig_from_world = known.image(photo).cam_from_world()
             model.register_frame(photo)
-        for _, point in sorted(known.points3D.items()) if keep_points else ():
+        for point in points:
             model.add_point3D(point.xyz, point.track)
         self._colmap.begin_reconstruction(model)
         for photo in sorted(model.reg_image_ids()):

@@ -4,22 +4,28 @@ Global mapping solves all rotations and then all positions at once, so it closes
 off a patterned carpet. Incremental mapping copes with few matches and with forward motion.
 """
 
+from collections import Counter
 from collections.abc import Iterable
 from concurrent.futures import ThreadPoolExecutor
 from copy import copy
 from pathlib import Path
 from tempfile import TemporaryDirectory
 
+import numpy as np
 import pycolmap
 from pycolmap import Reconstruction
 
+from splatwise.sfm.solver.calibration import write_calibrated
 from splatwise.sfm.solver.incremental import Mapper
-from splatwise.sfm.solver.matching import SEED, is_perspective
+from splatwise.sfm.solver.matching import SEED
 from splatwise.sfm.solver.parent import stage
 from splatwise.sfm.solver.view_graph import ViewGraph
 
 _SKELETON = 150  # matches of each pair, which are enough to pose by
 _TRACKS = 100  # for each photo, in global positioning
+_FEW_POINTS = 200  # for each photo; with fewer, those that only two photos see are worth having
+_CALIBRATING_PHOTOS = 40  # for each lens, from which its principal point can be told
+_OFF_CENTRE = 0.02  # of a photo's sides: a principal point further out has only drifted there
 _MOSTLY = 0.8  # of the photos: a model that has so many is extended, and not solved again
 
 
@@ -30,39 +36,52 @@ def reconstruct(graph: ViewGraph, earlier: Reconstruction, *, lenient: bool) -> 
     def incrementally() -> Reconstruction:
         return _merged(Mapper(skeleton, advance, lenient=lenient).models())
 
-    def globally() -> Reconstruction:
+    def globally(database: Path) -> Reconstruction:
         mapper = Mapper(skeleton, lambda: None, lenient=lenient)
-        return mapper.extend(_globally(graph), keep_points=False)
+        return mapper.extend(_globally(database, graph.images))
 
     if earlier.num_reg_images() >= _MOSTLY * len(graph.names):
         mapper = Mapper(skeleton, advance, lenient=lenient)
-        extended = mapper.extend(earlier, keep_points=False)
+        extended = mapper.extend(earlier)
         found = [_merged([extended, *mapper.models()])]
     else:
-        with ThreadPoolExecutor(min(graph.threads, 2)) as pool:
-            found = [x.result() for x in [pool.submit(globally), pool.submit(incrementally)]]
-    best = max(found, key=_explained)
-    return best if best.num_reg_images() > earlier.num_reg_images() else earlier
+        with TemporaryDirectory(dir=graph.scratch) as folder:
+            write_calibrated(graph, database := Path(folder, "graph.db"), _SKELETON)
+            with ThreadPoolExecutor(min(graph.threads, 2)) as pool:
+                rivals = [pool.submit(globally, database), pool.submit(incrementally)]
+        found = [rival.result() for rival in rivals]
+    best = max(found, key=lambda model: _explained(model, graph))
+    return best if best.num_reg_images() >= earlier.num_reg_images() else earlier
 
 
 def polished(graph: ViewGraph, model: Reconstruction) -> Reconstruction:
     """With the points of all the matches, and adjusted to them."""
-    mapper = Mapper(graph.cached(), stage("Adjusting", 1), lenient=False)
-    return mapper.extend(model, keep_points=True)
+    advance, matches = stage("Adjusting", 1), graph.cached()
+    sparse = model.compute_mean_observations_per_reg_image() < _FEW_POINTS
+    uses = Counter(graph.cameras[photo].camera_id for photo in model.reg_image_ids())
+    for free in [True, False] if min(uses.values()) >= _CALIBRATING_PHOTOS else [False]:
+        result = Mapper(matches, lambda: None, lenient=sparse).polish(model, principal_points=free)
+        if all(map(_is_centred, result.cameras.values())):
+            break
+    advance()
+    return result
 
 
-def _globally(graph: ViewGraph) -> Reconstruction:
+def _is_centred(camera: pycolmap.Camera) -> bool:
+    sides = zip(camera.principal_point_idxs(), (camera.width, camera.height), strict=False)
+    return all(abs(camera.params[index] / side - 0.5) < _OFF_CENTRE for index, side in sides)
+
+
+def _globally(database: Path, images: Path) -> Reconstruction:
     options = pycolmap.GlobalPipelineOptions(num_threads=1, random_seed=SEED)
     options.mapper.track_required_tracks_per_view = _TRACKS
     options.mapper.ba_num_iterations, options.mapper.skip_retriangulation = 2, True
     options.mapper.bundle_adjustment.ceres.solver_options.function_tolerance = 1e-4
+    options.mapper.global_positioning.use_gpu = options.mapper.bundle_adjustment.ceres.use_gpu = (
+        False
+    )
     pycolmap.set_random_seed(SEED)
-    with TemporaryDirectory(dir=graph.scratch) as folder:
-        graph.write(database := Path(folder, "graph.db"), _SKELETON).close()
-        if all(map(is_perspective, graph.cameras.values())):
-            calibration = pycolmap.ViewGraphCalibrationOptions(random_seed=SEED)
-            pycolmap.calibrate_view_graph(database, calibration)
-        models = pycolmap.global_mapping(database, graph.images, folder, options)
+    models = pycolmap.global_mapping(database, images, database.parent, options)
     return max(models.values(), key=Reconstruction.num_reg_images, default=Reconstruction())
 
 
@@ -92,6 +111,14 @@ def _join(whole: Reconstruction, part: Reconstruction) -> bool:
     return True
 
 
-def _explained(model: Reconstruction) -> int:
-    """The links in its tracks. A wrong pose loses sightings, and an open loop doubles points."""
-    return model.compute_num_observations() - model.num_points3D()
+def _explained(model: Reconstruction, graph: ViewGraph) -> int:
+    """The matches that it gives one point. A wrong pose or an open loop loses some."""
+    points = {photo: np.full(count, -1) for photo, count in graph.feature_counts.items()}
+    for number, point in model.points3D.items():
+        for sighting in point.track.elements:
+            points[sighting.image_id][sighting.point2D_idx] = number
+    total = 0
+    for pair, edge in graph.edges.items():
+        first, second = (points[x][y] for x, y in zip(pair, edge.inlier_matches.T, strict=True))
+        total += np.count_nonzero((first == second) & (first >= 0))
+    return int(total)

@@ -11,14 +11,18 @@ from splatwise.sfm.solver.view_graph import ViewGraph
 
 Positions = Mapping[str, Sequence[float]]  # by name, in metres
 
+_FEWEST_POINTS = 50  # that hold a photo firmly in place
+
 
 def pose_all(graph: ViewGraph, positions: Positions) -> Reconstruction:
     """A model of as many of the graph's photos as can be posed. It may be empty."""
     graph.compare(graph.neighbours(positions).pairs(graph.names, NARROW))
     model = reconstruct(graph, Reconstruction(), lenient=False)
     for remedy in (_more_frames, _wider_matching, _finer_features):
-        lost = graph.names.keys() - model.reg_image_ids()
-        if lost and remedy(graph, lost, positions):
+        # More matches between the same features would not help a photo that has few.
+        least = _FEWEST_POINTS if remedy is _finer_features else 0
+        firm = {x for x in model.reg_image_ids() if model.image(x).num_points3D >= least}
+        if (lost := graph.names.keys() - firm) and remedy(graph, lost, positions):
             model = reconstruct(graph, model, lenient=True)
     return polished(graph, model) if model.num_reg_images() else model
 

@@ -43,7 +43,7 @@ class ViewGraph:
         new = dict(enumerate(sorted(cameras, key=natural_key), len(self.names) + 1))
         self.names |= new
         self.cameras |= {photo: cameras[name] for photo, name in new.items()}
-        self._each("Finding features", lambda x: self._keep(x, self._found(x, COARSE)), [*new])
+        self.each("Finding features", lambda x: self._keep(x, self._found(x, COARSE)), [*new])
         if self._words is None:
             self._words = retrieval.vocabulary(
                 (self.features(x).descriptors for x in new), len(new)
@@ -59,7 +59,7 @@ class ViewGraph:
                 photo, self.features(photo).with_more(self._found(photo, FINE), _SAME_FEATURE)
             )
 
-        self._each("Finding finer features", work, new := sorted({*photos} - self.refined))
+        self.each("Finding finer features", work, new := sorted({*photos} - self.refined))
         self.refined.update(new)
 
     def compare(self, pairs: Iterable[Pair]) -> bool:
@@ -72,7 +72,7 @@ class ViewGraph:
 
         gained, pairs = False, sorted(pairs)
         self.compared.update(pairs)
-        for pair, found in zip(pairs, self._each("Matching", work, pairs), strict=True):
+        for pair, found in zip(pairs, self.each("Matching", work, pairs), strict=True):
             if len(found.inlier_matches) > self.strength(pair):
                 self.edges[pair], gained = found, True
         return gained
@@ -132,7 +132,7 @@ class ViewGraph:
             for array in features:
                 np.save(file, array)
 
-    def _each(self, label: str, work: Callable[[T], R], items: Sequence[T]) -> list[R]:
+    def each(self, label: str, work: Callable[[T], R], items: Sequence[T]) -> list[R]:
         advance, results = stage(label, len(items)), []
         with ThreadPoolExecutor(self.threads) as pool:
             for result in pool.map(work, items):
