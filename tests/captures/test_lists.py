@@ -5,7 +5,7 @@ import shutil
 
 import pytest
 
-from splatwise import InputError, TrainConfig, Trainer, load_capture
+from splatwise import TrainConfig, Trainer, load_capture
 from tests.captures.builders import save_transforms, small_model
 from tests.cli.running import splatwise
 
@@ -101,3 +101,8 @@ def test_eval_scores_the_split_that_is_asked_for(scene, tmp_path):
     assert (len(test), len(train)) == (2, 3)
     assert scored(scene / "transforms_test.json") == test
     assert scored(scene, "--split", "all") == train + test
+
+
+def test_a_list_that_powershell_wrote(tmp_path, table):
+    (tmp_path / "test.txt").write_text(NAMES[1] + "\r\n", "utf-16")
+    assert split_of(tmp_path)[1] == [NAMES[1]]

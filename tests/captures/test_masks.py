@@ -6,7 +6,7 @@ import numpy as np
 import pytest
 from PIL import Image
 
-from splatwise import InputError, TrainConfig, Trainer, load_capture
+from splatwise import InputError, load_capture
 from splatwise.captures.masks import copy_mask, find_masks, masks_for, read_kept
 from splatwise.captures.photos import read_mask
 from splatwise.training.appearance.matting import Matting
@@ -127,11 +127,13 @@ def test_masks_that_nerfstudio_names(tmp_path, path):
     assert own_masks(tmp_path, path) == want
 
 
-def test_a_found_mask_that_does_not_fit_can_be_turned_off(tmp_path):
-    save_photo(save_capture(tmp_path) / "masks/a.png", (30, 42))
-    with pytest.raises(InputError, match=r"30x42.*--no-auto-masks"):
-        Trainer(load_capture(tmp_path))
-    Trainer(load_capture(tmp_path), TrainConfig(auto_masks=False))
+@pytest.mark.parametrize(
+    ("size", "level", "cause"), [((30, 42), 255, "30x42"), ((42, 30), 0, "all black")]
+)
+def test_found_masks_that_cannot_serve_are_passed_over(tmp_path, size, level, cause):
+    save_photo(save_capture(tmp_path) / "masks/mask.png", size, (level,) * 3)
+    with pytest.warns(UserWarning, match=f"own masks are not used: .*{cause}"):
+        assert own_masks(tmp_path) == {}
 
 
 def test_the_alpha_of_a_photo_with_no_mask_is_not_its_mask(tmp_path):

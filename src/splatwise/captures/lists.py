@@ -1,5 +1,6 @@
 """Lists of photos by name, such as those that say which are for training and which for testing."""
 
+import codecs
 import posixpath
 import re
 import warnings
@@ -112,8 +113,10 @@ def _views_of(listed: Listed, index: ViewIndex, known: Collection[str]) -> set[V
 
 
 def _lines(path: Path) -> list[str]:
-    with path.open(encoding="utf-8-sig", errors="replace") as file:
-        text = file.read(_MOST_BYTES)
+    with path.open("rb") as file:
+        data = file.read(_MOST_BYTES)
+    wide = data.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE))  # as PowerShell writes
+    text = data.decode("utf-16" if wide else "utf-8-sig", errors="replace")
     if "\0" in text:
         warnings.warn(f"{path} is not UTF-8 text, and is not used", stacklevel=3)
         return []

@@ -95,8 +95,12 @@ def _own_masks(capture: Capture, views: Sequence[View]) -> dict[View, Path]:
             found = masks_beside({photo_name(view): view.path for view in views}, capture.folder)
             masks = {view: mask for view in views if (mask := found.get(photo_name(view)))} | masks
         _checked(masks)
+        files = dict.fromkeys(masks.values())
+        if views and len(masks) == len(views) and not any(read_kept(x).any() for x in files):
+            raise InputError(f"{masks[views[0]]} and the others are all black")
     except InputError as error:
-        raise InputError(f"{error}. The capture's own masks are used; {_OPT_OUT}") from error
+        warnings.warn(f"the capture's own masks are not used: {error}", stacklevel=3)
+        return {}
     if masks:
         place = os.path.commonpath([mask.absolute() for mask in masks.values()])
         count = len(one_per_photo(masks))

@@ -86,7 +86,7 @@ def photo_xmp(path: Path) -> bytes:
 
 
 def is_whole(path: Path) -> bool:
-    """Whether a photo can be decoded. A JPEG or a PNG is decoded only if its structure is amiss."""
+    """Whether a photo can be decoded. A JPEG, PNG or WebP is judged by its structure first."""
     if is_heic(path):
         extras.require("heic", f"reading {path}")
     try:
@@ -97,6 +97,8 @@ def is_whole(path: Path) -> bool:
                     return True
                 if scans.endswith(bytes(4096)):  # a copy that stopped; zeros decode as anything
                     return False
+            elif image.format == "WEBP":  # opening it has checked the length of each chunk
+                return not path.read_bytes().endswith(bytes(4096))
             elif image.format == "PNG":
                 with suppress(FormatError), decoding():
                     image.verify()  # each chunk's checksum
