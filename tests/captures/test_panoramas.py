@@ -13,6 +13,7 @@ from splatwise.captures.companions import find_companions
 from splatwise.captures.landmarks import landmarks_of
 from splatwise.captures.masks import masks_for, read_kept
 from splatwise.captures.panoramas import one_per_photo, photo_name
+from splatwise.captures.photos import resize
 from splatwise.captures.staging import staging_of
 from splatwise.core.errors import InputError
 from splatwise.evaluation.splits import hold_out
@@ -75,7 +76,8 @@ def test_a_transforms_file_looks_along_minus_z_with_y_up(tmp_path, keys):
 def test_faces_match_the_ray_tracers_own_pinhole_views(tmp_path):
     views = load_capture(save_spheres(tmp_path, 1, 384, samples=2), max_size=48).views
     for view in views:
-        truth = traced(view.camera.camtoworld[:3, 3].numpy(), world_rays(view, 4), 4)
+        fine = traced(view.camera.camtoworld[:3, 3].numpy(), world_rays(view, 4), 1)
+        truth = resize(fine, (48, 48))  # with the filter of any other photo
         assert np.abs(view.photo().numpy() - np.int16(truth)).mean() < 2
 
 
@@ -84,7 +86,8 @@ def test_detail_too_fine_for_a_face_turns_grey(tmp_path):
     Image.fromarray(stripes.astype(np.uint8)).save(blank_spheres(tmp_path) / "images/00.png")
     views = {view.name: view for view in load_capture(tmp_path, max_size=32).views}
     for side in ("front", "back", "up"):
-        assert np.abs(views[f"00.png#{side}"].photo().numpy() - 128.0).mean() < 4
+        middle = views[f"00.png#{side}"].photo()[8:24, 8:24]  # a face's edges can resolve them
+        assert (middle - 128.0).abs().mean() < 2
 
 
 @pytest.mark.parametrize(

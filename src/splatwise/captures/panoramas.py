@@ -13,10 +13,13 @@ import numpy as np
 import torch
 
 from splatwise.captures.capture import Capture, View
+from splatwise.captures.distortion import Array
 from splatwise.captures.lens import Lens, sampled
 from splatwise.captures.photos import (
     Pixels,
     Size,
+    bounded,
+    photo_size,
     read_photo,
     resize,
     same_proportions,
@@ -35,6 +38,8 @@ _AXES = {  # each face's right, down and forward, in those of the panorama
     "right": ((0, 0, -1), (0, 1, 0), (1, 0, 0)),
     "up": ((1, 0, 0), (0, 0, 1), (0, -1, 0)),
 }
+_MOST_ACROSS = 6  # faces: a panorama any wider has more detail than even their edges show
+_STRIP = 1 << 20  # samples at a time, to bound the memory
 _MARGIN = 3  # pixels, for the bicubic filter
 
 
@@ -45,22 +50,27 @@ class Face(View):
     side: str = "front"
 
     def pixels(self) -> Pixels:
-        size = self._panorama_size
+        size = self._enough_of(photo_size(self.path, upright=self.upright))
         return self.rectify(
             read_photo(self.path, upright=self.upright, size=size, to_srgb=self.to_srgb)
         )
 
     def rectify(self, pixels: Pixels) -> Pixels:
-        face = _cut(resize(pixels, self._panorama_size), self.side)
-        return resize(face, (self.camera.width, self.camera.height))
+        height, width, _ = pixels.shape
+        size = self.camera.width, self.camera.height
+        panorama = resize(pixels, self._enough_of((width, height)))
+        # Sampled finely and then shrunk, so as not to alias. Towards the poles the columns crowd.
+        polar = self.side in ("up", "down")
+        samples = 2 * max(size) if polar else max(*size, math.ceil(panorama.shape[1] / math.pi))
+        slopes = (2 * np.arange(samples, dtype=np.float32) + 1) / samples - 1
+        strips = np.array_split(slopes, math.ceil(samples**2 / _STRIP))
+        return resize(np.vstack([_cut(panorama, self.side, slopes, y) for y in strips]), size)
 
     def _read(self, *, premultiplied: bool) -> Pixels:
         return self.pixels() if premultiplied else unpremultiplied(self.pixels())
 
-    @property
-    def _panorama_size(self) -> Size:
-        width = FACES_ACROSS * max(self.camera.width, self.camera.height)
-        return width, width // 2
+    def _enough_of(self, panorama: Size) -> Size:
+        return bounded(panorama, _MOST_ACROSS * max(self.camera.width, self.camera.height))
 
 
 def is_two_to_one(size: Size) -> bool:
@@ -108,20 +118,17 @@ def one_per_photo(views: Iterable[View]) -> list[View]:
     return [view for view in views if not isinstance(view, Face) or view.side == "front"]
 
 
-def _cut(panorama: Pixels, side: str) -> Pixels:
-    """A face [S, S, C], sampled so finely that shrinking it to its own size does not alias."""
+def _cut(panorama: Pixels, side: str, across: Array, along: Array) -> Pixels:
+    """[Y, X, C]: a face at the places `across` [X] and `along` [Y], from -1 to 1 right and down."""
     height, width, _ = panorama.shape
     right, down, forward = np.array(_AXES[side], np.float32)[..., None, None]
-    # At a side's middle, this is one sample to a pixel. Towards the poles the columns crowd.
-    samples = width // 2 if side in ("up", "down") else math.ceil(width / math.pi)
-    slopes = (2 * np.arange(samples, dtype=np.float32) + 1) / samples - 1
-    x, y, z = right * slopes + (down * slopes[:, None] + forward)
+    x, y, z = right * across + (down * along[:, None] + forward)
     longitude, latitude = np.arctan2(x, z), np.arctan2(y, np.hypot(x, z))
     if side == "back":  # which goes on across the seam
         longitude %= 2 * math.pi
     u, v = (longitude / (2 * math.pi) + 0.5) * width, (latitude / math.pi + 0.5) * height
 
-    # Only the part that the face sees is turned into floats.
+    # Only the part that is seen is turned into floats.
     columns, rows = (np.arange(int(p.min()) - _MARGIN, int(p.max()) + _MARGIN) for p in (u, v))
     window = panorama.take(rows, axis=0, mode="clip").take(columns, axis=1, mode="wrap")
     grid = [(p - int(span[0])) * (2 / len(span)) - 1 for p, span in ((u, columns), (v, rows))]
