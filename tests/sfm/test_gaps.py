@@ -2,11 +2,14 @@ from contextlib import nullcontext
 
 import pytest
 
+from splatwise.captures.colmap import write_model
 from splatwise.captures.footage import footage_in
 from splatwise.core.errors import InputError
+from splatwise.sfm import folder
 from splatwise.sfm.gaps import Gaps, bridges
 from splatwise.sfm.gathering import gather
-from tests.cli.running import contents
+from tests.captures.builders import small_model
+from tests.cli.running import contents, splatwise
 from tests.sfm.footage import pan, save_video
 from tests.support import require
 
@@ -66,3 +69,25 @@ def test_recorded_frames_are_saved_whatever_would_be_chosen_now(tmp_path):
     assert gathered(video, tmp_path / "images", recorded=recorded) == recorded
     with pytest.raises(InputError, match=r"no longer gives .*frame_000006"):
         gathered(video, tmp_path / "more", recorded=[*recorded, "frame_000006.jpg"])
+
+
+def test_new_frames_that_fail_are_no_loss_and_the_others_stay(tmp_path, monkeypatch, capsys):
+    require("pycolmap")
+    posed = []
+
+    def solve(work, job, log, progress, more_frames):
+        posed.extend(job["cameras"][0][:3])
+        first, *failed = more_frames(posed)
+        assert len(failed) > 4
+        posed.append(first)
+        write_model(work / "sparse/0", small_model(posed))
+
+    monkeypatch.setattr(folder, "solve_in_child", solve)
+    video, out = save_video(tmp_path / "a.mp4", pan(range(60))), tmp_path / "out"
+    assert splatwise("poses", video, "-o", out, "--frames", 5) == 0
+    assert "Posed 4 of 6" in capsys.readouterr().err
+    before = contents(out / "images")
+    assert len(before) == 6
+    assert splatwise("poses", video, "-o", out, "--max-size", 2000) == 0
+    assert contents(out / "images") == before
+    assert len(posed) == 4
