@@ -120,7 +120,7 @@ def test_heic_photos_are_posed_as_jpegs(photos, out):
 
 
 def test_what_needs_a_missing_extra_is_named(photos, out, monkeypatch, capsys):
-    monkeypatch.setattr(extras, "find_spec", lambda module: module in ("pycolmap", "cv2"))
+    monkeypatch.setattr(extras, "find_spec", lambda module: module in ("pycolmap", "cv2", "pyproj"))
     for name in ("a.heic", "b.mp4"):
         (photos / name).touch()
     assert splatwise("poses", photos, "-o", out) == 0

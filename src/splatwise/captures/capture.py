@@ -90,6 +90,8 @@ class Capture:
         guessed: Whether the points were found by comparing the photos, for want of any others.
         test_views: The capture's own test split, which `Trainer` never trains on. Where a list
             names them they are among `views`; those of a `transforms_test.json` are not.
+        crs: The map's coordinate system, such as "EPSG:32615", if poses were solved in one.
+        up: A unit vector, if that is known for sure. Otherwise the photos tell it.
 
     Example:
         >>> capture = splatwise.load_capture("garden")  # doctest: +SKIP
@@ -107,6 +109,8 @@ class Capture:
     # Photos that are listed but not used, by name, with their views if any could be made.
     left_out: Mapping[str, View | None] = field(default_factory=dict)
     folder: Path | None = None  # where to look for masks
+    crs: str | None = None
+    up: tuple[float, float, float] | None = None
 
     @property
     def train_views(self) -> tuple[View, ...]:

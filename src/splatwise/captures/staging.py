@@ -4,19 +4,24 @@ import math
 from collections.abc import Sequence
 from itertools import compress
 
+import numpy as np
 import torch
+from scipy.linalg import block_diag
 from torch import Tensor
 from torch.nn.functional import normalize
 
 from splatwise.captures.capture import Capture, View
 from splatwise.captures.landmarks import landmarks_of
-from splatwise.captures.photos import AS_STORED, photo_axes
+from splatwise.captures.panoramas import one_per_photo
+from splatwise.captures.photos import AS_STORED, Axes, photo_axes
 from splatwise.captures.strays import eyes_of, remote
+from splatwise.captures.telemetry import Telemetry, nearby_metres, telemetry_of
 from splatwise.core.camera import Camera
+from splatwise.core.errors import InputError
+from splatwise.core.placement import Posed, gimbal_up, held_up, place_by_gps
 from splatwise.core.splats import Staging, Vector, Viewpoint
 
 _VIEWS, _POINTS = 200, 5000  # enough to judge by
-_WOBBLE = 0.02  # the squared sine of the roll that a hand lets pass for level
 _WIDEST = math.radians(90)
 
 
@@ -26,20 +31,33 @@ def staging_of(capture: Capture, *, antialiased: bool = False) -> Staging:
     cameras = [view.camera for view in views]
     # One that is far off sees the most, but would shrink the scene to a dot.
     overview = _overview([*compress(cameras, ~remote(eyes_of(cameras), points))], points)
-    return Staging(_up(views), overview, antialiased, landmarks_of(capture))
+    photos = one_per_photo(capture.views)
+    up = capture.up or _up(photos[:: math.ceil(len(photos) / _VIEWS)], points)
+    return Staging(up, overview, antialiased, landmarks_of(capture), capture.crs)
 
 
-def _up(views: Sequence[View]) -> Vector | None:
-    """People pitch a camera freely but keep it level, so up is square to the photos' rows."""
-    rotations = torch.stack([view.camera.viewmat[:3, :3] for view in views]).double()
-    shown = [AS_STORED if view.upright else photo_axes(view.path) for view in views]
-    right, down = (rotations.new_tensor(shown) @ rotations[:, :2]).unbind(dim=1)
-    # Where the photos' own ups cancel out, as in a drone's grid, they were taken from above.
-    guess = -down.mean(dim=0)
-    guess -= (1 - guess.norm()) * rotations[:, 2].mean(dim=0)
-    # The direction near that guess which leans least along the rows.
-    up = torch.linalg.solve(right.T @ right / len(views) + _WOBBLE * torch.eye(3), guess)
-    return _vector(normalize(up, dim=0)) if guess.norm() > 1e-3 else None
+def _up(views: Sequence[View], points: Tensor) -> Vector | None:
+    """By the photos' GPS or their gimbal, or else by how the camera was held."""
+    poses = np.linalg.inv([view.camera.viewmat.double().numpy(force=True) for view in views])
+    rotations = poses[:, :3, :3].swapaxes(1, 2)
+    axes, told = zip(*map(_headers, views), strict=True)
+    turns = np.array([block_diag(turn, 1) for turn in axes])
+    upright = np.array([view.upright for view in views])[:, None, None]
+    shown = np.where(upright, rotations, turns @ rotations)
+    posed = Posed(shown, poses[:, :3, 3], points.numpy(force=True))
+    up = gimbal_up(shown, np.einsum("vij,vj->vi", turns, [x.up for x in told]))
+    climbs = np.array([x.climb for x in told])
+    if fit := place_by_gps(posed, nearby_metres(told), climbs, up).to_world:
+        up = fit.up
+    up = held_up(posed) if up is None else up
+    return _vector(torch.from_numpy(up)) if np.linalg.norm(up) > 0.5 else None
+
+
+def _headers(view: View) -> tuple[Axes, Telemetry]:
+    try:
+        return photo_axes(view.path), telemetry_of(view.path)
+    except InputError:  # a caller's own view may make its pixels without a file
+        return AS_STORED, Telemetry()
 
 
 def _overview(cameras: Sequence[Camera], points: Tensor) -> Viewpoint | None:

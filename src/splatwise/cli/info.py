@@ -5,7 +5,8 @@ import operator
 import sys
 import warnings
 from collections import Counter
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
+from contextlib import suppress
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated
 
@@ -18,6 +19,7 @@ from splatwise.core.files import check_exists
 if TYPE_CHECKING:
     from torch import Tensor
 
+    from splatwise.captures import View
     from splatwise.core.splats import Vector
 
 Facts = dict[str, str]
@@ -59,6 +61,8 @@ def _model_facts(file: Path) -> Facts:
         **({"Attributes": summary(splats.attributes)} if splats.attributes else {}),
         **_bounds(splats.means, splats.origin),
     }
+    if staging.crs:
+        facts["CRS"] = staging.crs
     if len(splats):
         facts["Radius"] = _spread(splats.log_scales.amax(dim=1).exp())
         facts["Opacity"] = _spread(sigmoid(splats.opacity_logits))
@@ -77,6 +81,7 @@ def _capture_facts(path: Path) -> Facts:
     from splatwise.captures import load_capture
     from splatwise.captures.archives import is_archive
     from splatwise.captures.kinds import identify
+    from splatwise.captures.panoramas import one_per_photo
     from splatwise.captures.staging import staging_of
 
     is_other_file = path.is_file() and not is_archive(path)
@@ -87,13 +92,16 @@ def _capture_facts(path: Path) -> Facts:
     facts = {"Capture": str(path if is_archive(path) else source), "Kind": kind.value}
     if kind.posed:
         capture = load_capture(path, max_size=sys.maxsize)
-        views = capture.views
+        photos, tests = one_per_photo(capture.views), one_per_photo(capture.test_views)
         return facts | {
-            "Photos": f"{len(views):,} with poses",
-            "Sizes": _counted(f"{view.camera.width}x{view.camera.height}" for view in views),
-            "Lenses": _counted(view.lens.model if view.lens else "no distortion" for view in views),
+            "Photos": f"{len(photos):,} with poses",
+            **({"Test photos": f"{len(tests):,}, never trained on"} if tests else {}),
+            "Sizes": _counted(f"{view.camera.width}x{view.camera.height}" for view in photos),
+            "Lenses": _counted(map(_lens_of, photos)),
+            **_carried([view.path for view in photos]),
             "Seed points": f"{len(capture.points):,}",
             **_bounds(capture.points, capture.origin),
+            **({"CRS": capture.crs} if capture.crs else {}),
             "Up": _point(up, 3) if (up := staging_of(capture).up) else "unclear",
         }
     poses = "none yet; `splatwise train` or `splatwise poses` solves them"
@@ -115,6 +123,7 @@ def _footage_facts(source: Path) -> Facts:
     if footage.photos:
         facts["Photos"] = f"{len(footage.photos):,}"
         facts["Sizes"] = _counted(map(size_of, footage.photos))
+        facts |= _carried(footage.photos)
     if footage.videos:
         size = filesize.decimal(sum(video.stat().st_size for video in footage.videos))
         facts |= (
@@ -122,6 +131,41 @@ def _footage_facts(source: Path) -> Facts:
         )
     if remarks := footage.left_out():
         facts["Left out"] = ". ".join(remarks)
+    return facts
+
+
+def _lens_of(view: "View") -> str:
+    from splatwise.captures.panoramas import Face
+
+    if isinstance(view, Face):
+        return "EQUIRECTANGULAR, as cube faces"
+    return view.lens.model if view.lens else "no distortion"
+
+
+def _carried(photos: Sequence[Path]) -> Facts:
+    """What the photos' EXIF and XMP say that helps to pose them."""
+    import numpy as np
+
+    from splatwise.captures.telemetry import nearby_metres, telemetry_of
+
+    told = []
+    for photo in photos:
+        with suppress(InputError):
+            told.append(telemetry_of(photo))
+    counts = {
+        "GPS": sum(x.has_fix for x in told),
+        "focal length": sum(math.isfinite(x.focal) for x in told),
+        "gimbal angles": sum(math.isfinite(x.up[0]) for x in told),
+        "relative altitude": sum(math.isfinite(x.climb) for x in told),
+    }
+    listed = ", ".join(f"{name} ({count})" for name, count in counts.items() if count)
+    facts = {"Tags": listed or "no GPS, focal length or gimbal angles"}
+    if tagged := [x for x in told if x.has_fix]:
+        east, north, _ = np.quantile([x.fix for x in tagged], 0.5, axis=0, method="lower")
+        wide, long, _ = np.ptp(nearby_metres(tagged), axis=0)
+        facts["GPS"] = (
+            f"{wide:,.0f} by {long:,.0f} m, at latitude {north:.5f}, longitude {east:.5f}"
+        )
     return facts
 
 

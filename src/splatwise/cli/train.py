@@ -3,6 +3,7 @@
 import argparse
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager, nullcontext, suppress
+from dataclasses import fields
 from functools import partial
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Any
@@ -10,7 +11,7 @@ from typing import TYPE_CHECKING, Annotated, Any
 import tyro
 
 from splatwise.cli.flags import LOOPBACK, CapturePath, Output, Switch
-from splatwise.cli.poses import solve_poses
+from splatwise.cli.poses import solve_poses, warn_again
 from splatwise.core import extras
 from splatwise.core.errors import InputError
 from splatwise.core.files import check_exists
@@ -20,6 +21,7 @@ from splatwise.training.config import TrainConfig
 from splatwise.training.settings import read_toml
 
 if TYPE_CHECKING:
+    from splatwise.sfm.folder import SfmResult
     from splatwise.training.run.folder import Watch
     from splatwise.training.trainer import StepReport, Trainer
 
@@ -78,12 +80,14 @@ def command_for(arguments: Sequence[str]) -> Callable[..., None]:
             viewer = watch_at(address, capture.absolute().name)
         with process_group(), workplace(output, overwrite=overwrite, resume=resume) as work:
             check_run(work, settings, resume=resume)
-            posed = _posed_capture(capture, output, work, settings, overwrite)
+            posed, solved = _posed_capture(capture, output, work, settings, overwrite)
             metrics = run_training(posed, work, settings, resume=resume, viewer=viewer)
             if work != output and metrics and not posed.resolve().is_relative_to(work.resolve()):
                 discard_poses(work)  # those of a run that was given up
         if metrics:
             print_summary(output, metrics)
+        if solved:
+            warn_again(solved, output)
 
     return train
 
@@ -138,28 +142,25 @@ def _defaults(arguments: Sequence[str]) -> TrainConfig:
 
 def _posed_capture(
     source: Path, folder: Path, work: Path, config: TrainConfig, overwrite: bool
-) -> Path:
+) -> tuple[Path, "SfmResult | None"]:
     """`source` if it has poses; else `work`, once the first rank has solved them there."""
     from splatwise.captures.kinds import identify
     from splatwise.core.ranks import Ranks
-    from splatwise.sfm.folder import RECORD, SfmOptions, check_folder
+    from splatwise.sfm.folder import SfmOptions, check_folder, check_unsolved_options
     from splatwise.training.run.place import lend_poses
 
     kind, inner = identify(source)
-    if not kind.posed:
-        options = SfmOptions(lens=config.lens, frames=config.frames, max_size=config.max_size)
-        ranks = Ranks.current()
-        with ranks.together():
-            if ranks.is_first:
-                check_folder(folder, inner)
-                lend_poses(folder, work)
-                solve_poses(source, work, options, overwrite=overwrite)
-        return work
-    for name in ("lens", "frames"):
-        # A run's settings may well be used again on the capture that it solved.
-        if getattr(config, name) and not (inner / RECORD).exists():
-            raise InputError(f"{name} has no effect, as {source} has its poses already")
-    return source
+    options = SfmOptions(**{x.name: getattr(config, x.name) for x in fields(SfmOptions)})
+    if kind.posed:
+        check_unsolved_options(inner, options)
+        return source, None
+    ranks, solved = Ranks.current(), None
+    with ranks.together():
+        if ranks.is_first:
+            check_folder(folder, inner)
+            lend_poses(folder, work)
+            solved = solve_poses(source, work, options, overwrite=overwrite)
+    return work, solved
 
 
 @contextmanager

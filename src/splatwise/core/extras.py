@@ -7,7 +7,7 @@ from splatwise.core.errors import InputError
 _MODULES = {
     "depth": ["transformers"],
     "heic": ["pillow_heif"],
-    "poses": ["pycolmap", "cv2"],
+    "poses": ["pycolmap", "cv2", "pyproj"],
     "video": ["av"],
     "viewer": ["viser"],
     "webgpu": ["wgpu"],

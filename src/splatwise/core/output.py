@@ -18,6 +18,8 @@ from splatwise.core.locks import Busy, lock_file
 from splatwise.core.signals import HeldSignals
 
 MODEL, METRICS = "splats.ply", "metrics.json"
+POSES_REPORT, POSES_PICTURE = "poses_report.json", "poses_report.png"
+GEOREFERENCE = "georeference.json"  # beside a solved COLMAP model
 PICTURES = "eval"  # a folder: each held-out photo beside its render
 PICTURE_FILES = f"{PICTURES}/[0-9][0-9][0-9]*_*.png"
 

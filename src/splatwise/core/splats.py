@@ -53,12 +53,14 @@ class Landmarks:
 
 @dataclass(frozen=True)
 class Staging:
-    """How a model is best shown, as far as that is known."""
+    """How a model is best shown, and where in the world it is, as far as that is known."""
 
     up: Vector | None = None  # a unit vector
     view: Viewpoint | None = None  # to open on
     antialiased: bool = False  # whether it was trained so, and so should be drawn so
     poses: Landmarks | None = None  # by which `eval` and `render` know its capture
+    # The map's coordinate system that the model lies in, such as "EPSG:32615". A move drops it.
+    crs: str | None = None
 
 
 @dataclass(frozen=True)
@@ -76,7 +78,7 @@ class Splats:
         sh0: [N, 1, 3], the base colours as SH coefficients. See `rgb_to_sh`.
         shN: [N, (degree + 1)^2 - 1, 3], the higher SH coefficients.
         origin: Zero unless float32 cannot hold the coordinates, as in a survey.
-        staging: Which way is up, a view to open on, and whether to draw it antialiased.
+        staging: Which way is up, a view to open on, whether to draw it antialiased, and its CRS.
         attributes: Your own tensors by name, such as features or labels; each [N] or [N, F].
             They follow the Gaussians through indexing, joining and training.
 
@@ -145,6 +147,8 @@ class Splats:
         change = LinearMap(linear)
         quats, log_scales = change.shapes(self.quats, as_ellipsoids(self).log_scales)
         staging = _restaged(self.staging, lambda point: linear @ point, moves=True)
+        if (linear != np.eye(3)).any():
+            staging = replace(staging, crs=None)
         splats = replace(
             self,
             means=change.points(self.means),
@@ -216,6 +220,8 @@ def moved(splats: Splats, offset: ArrayLike) -> Splats:
     """Shifted by `offset` [3]. It goes into the origin if float32 cannot hold the new place."""
     origin = np.add(splats.origin, offset)
     staging = _restaged(splats.staging, lambda point: point, moves=True)
+    if np.any(offset):
+        staging = replace(staging, crs=None)
     splats = replace(splats, origin=vector(origin), staging=staging)
     if not origin.any() or not len(splats):
         return splats
@@ -277,6 +283,9 @@ def _reconciled(models: list[Splats]) -> list[Splats]:
                 f"rounded by up to {rounding / 2:.2g}, which is as much as its Gaussians' size",
                 stacklevel=3,
             )
+    if len(systems := {model.staging.crs for model in models} - {None}) > 1:
+        names = " and ".join(sorted(map(str, systems)))
+        raise InputError(f"models to be joined need one coordinate system, but are in {names}")
     if len({model.staging.antialiased for model in models}) > 1:
         message = "only some of the models are antialiased; all will be drawn as the first is"
         warnings.warn(message, stacklevel=3)

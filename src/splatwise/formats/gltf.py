@@ -1,6 +1,7 @@
 """Khronos's KHR_gaussian_splatting: a glTF primitive of points, with y up and x to the left."""
 
 import math
+from dataclasses import replace
 from pathlib import Path
 
 import numpy as np
@@ -34,7 +35,7 @@ _MOST_PRIMITIVES = 4096
 
 def encode_gltf(splats: Splats, *, binary: bool) -> bytes:
     """The file's bytes, for float32 Gaussians on the CPU."""
-    splats = splats.transformed(_HALF_TURN)
+    splats = _with_crs_of(splats, splats.transformed(_HALF_TURN))
     # The origin too, since splat-transform refuses a node that is moved.
     extras = {metadata.KEY: metadata.of(splats)}
     opacities = sigmoid(splats.opacity_logits)[:, None]
@@ -92,8 +93,14 @@ def read_gltf(path: Path) -> Splats:
         if not np.isfinite(matrix).all():
             raise FormatError("a node's transform is not finite")
         to_ours = np.vstack([_HALF_TURN @ matrix[:3], [0, 0, 0, 1]])
-        parts.append(_decode(asset, primitive).transformed(to_ours))
+        part = (stored := _decode(asset, primitive)).transformed(to_ours)
+        parts.append(_with_crs_of(stored, part) if (matrix == np.eye(4)).all() else part)
     return parts[0] if len(parts) == 1 else Splats.join(parts)
+
+
+def _with_crs_of(splats: Splats, turned: Splats) -> Splats:
+    """The coordinate system that a file names is that of our axes, and not of glTF's."""
+    return replace(turned, staging=replace(turned.staging, crs=splats.staging.crs))
 
 
 def _decode(asset: Asset, primitive: JsonTree) -> Splats:

@@ -1,22 +1,26 @@
-"""A model's origin and staging as a few named lists of numbers, which most formats can carry.
+"""A model's origin and staging as a few named values, which most formats can carry.
 
 Where a format has three scales, discs are stored as thin ellipsoids, and the metadata says so.
 """
 
 import math
+import re
 from collections.abc import Iterable
 from contextlib import suppress
 from dataclasses import replace
 from typing import Any
 
+import numpy as np
+
 from splatwise.core.splats import Landmark, Landmarks, Splats, Staging, Vector, Viewpoint, vector
 from splatwise.core.unpacking import FormatError
 
-Metadata = dict[str, list[float]]
+Metadata = dict[str, Any]  # lists of numbers, but for the text `crs`
 
 KEY = "splatwise"  # the first word of a comment, or the member of a JSON object
 _LENGTHS = {"origin": 3, "up": 3, "view": 7, "antialiased": 1, "discs": 1, "poses": 7, "moved": 1}
 _MOST_ROWS = {"poses": 64}  # of that length; the others have one
+_LONGEST_CRS = 1000
 _ANTIALIASED = "SplatRenderMode: mip"  # the comment that other tools know
 
 
@@ -32,7 +36,8 @@ def of(splats: Splats) -> Metadata:
         "poses": [x for m in poses.marks for x in (m.key, *m.start, *m.end)] if poses else None,
         "moved": (1,) if poses and poses.moved else None,
     }
-    return {name: [*map(float, values)] for name, values in metadata.items() if values is not None}
+    stored: Metadata = {name: [*map(float, x)] for name, x in metadata.items() if x is not None}
+    return stored | ({"crs": checked_crs(staging.crs)} if staging.crs else {})
 
 
 def origin_in(metadata: Metadata) -> Vector:
@@ -50,6 +55,7 @@ def applied(splats: Splats, stored: object) -> Splats:
         view=Viewpoint(vector(view[:3]), vector(view[3:6]), view[6]) if view else None,
         antialiased=any(metadata.get("antialiased", [])),
         poses=Landmarks(marks, any(metadata.get("moved", []))) if marks else None,
+        crs=metadata.get("crs"),
     )
     log_scales = splats.log_scales
     if any(metadata.get("discs", [])):
@@ -62,7 +68,9 @@ def checked(stored: object) -> Metadata:
     """The metadata that a file holds. Names that a later version may add are passed over."""
     if not isinstance(stored, dict):
         raise FormatError(f"its {KEY} entry is not a table")
-    metadata = {name: _numbers(name, stored[name]) for name in _LENGTHS if name in stored}
+    metadata: Metadata = {name: _numbers(name, stored[name]) for name in _LENGTHS if name in stored}
+    if "crs" in stored:
+        metadata["crs"] = checked_crs(stored["crs"])
     if not _is_length(math.hypot(*metadata.get("up", [1]))):
         raise FormatError(f"its {KEY} up is no direction")
     if view := metadata.get("view"):
@@ -72,20 +80,31 @@ def checked(stored: object) -> Metadata:
     return metadata
 
 
+def checked_crs(stored: object) -> str:
+    text = stored.tolist() if isinstance(stored, np.ndarray) else stored
+    if not (isinstance(text, str) and re.fullmatch(f"[ -~]{{1,{_LONGEST_CRS}}}", text)):
+        raise FormatError(f"its {KEY} crs is not a line of text, such as EPSG:32615")
+    return text
+
+
 def to_comments(metadata: Metadata) -> list[str]:
-    return [
+    crs = [f"{KEY} crs {metadata['crs']}"] if "crs" in metadata else []
+    return crs + [
         _ANTIALIASED if name == "antialiased" else " ".join([KEY, name, *map(repr, row)])
         for name, values in metadata.items()
+        if name != "crs"
         for row in _rows(name, values)  # as some readers take only short lines
     ]
 
 
 def from_comments(comments: Iterable[str]) -> Metadata:
-    stored: dict[str, list[str]] = {}
+    stored: dict[str, Any] = {}
     for comment in comments:
         words = comment.split()
         if comment.lower() == _ANTIALIASED.lower():
             stored["antialiased"] = ["1"]
+        elif words[:2] == [KEY, "crs"]:
+            stored["crs"] = " ".join(words[2:])
         elif words[:1] == [KEY] and words[1:]:
             earlier = stored.get(words[1], []) if words[1] in _MOST_ROWS else []
             stored[words[1]] = earlier + words[2:]

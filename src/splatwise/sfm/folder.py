@@ -1,5 +1,6 @@
 """Making an output folder a COLMAP capture of photos and videos, or finding that it is one."""
 
+import hashlib
 import os
 import warnings
 from collections.abc import Mapping, Sequence
@@ -20,22 +21,30 @@ from splatwise.core import extras
 from splatwise.core.errors import InputError
 from splatwise.core.json_tree import JsonTree
 from splatwise.core.names import natural_key
-from splatwise.core.output import staged, write_json
+from splatwise.core.output import POSES_PICTURE, POSES_REPORT, staged, write_json
 from splatwise.core.ranges import check_range
 from splatwise.core.unpacking import FormatError, cause_of
 from splatwise.sfm.child import Progress, solve_in_child
+from splatwise.sfm.gaps import Gaps
 from splatwise.sfm.gathering import FEWEST_PHOTOS, MOST_PHOTOS, gather, masks_of, usable_footage
+from splatwise.sfm.report import Report, coordinates, losses, narrowed, read_report, warn_of
+from splatwise.sfm.report_picture import draw_report
+from splatwise.sfm.spherical import check_stills, lens_of, longest_side
 from splatwise.sfm.stills import name_in, still_names
+from splatwise.sfm.survey import survey_of
 
 RECORD, SOLVER_LOG = "source.json", "colmap.log"
 _IMAGES, _SPARSE = "images", "sparse"
-POSE_FILES = (RECORD, SOLVER_LOG, f"{_IMAGES}/", f"{_SPARSE}/")  # all that is written
+# All that is written.
+POSE_FILES = (RECORD, SOLVER_LOG, POSES_REPORT, POSES_PICTURE, f"{_IMAGES}/", f"{_SPARSE}/")
+_MUCH = 0.1  # of the photos, to be without poses
 _FORMAT = "splatwise poses"
 _REVISION = 2  # of which files count as footage; a record without one is of the first
 _ADVICE = (
     "Walk round the subject rather than turning on the spot, with each photo sharing two thirds "
     "of its view with the last. Keep the photos sharp, the zoom fixed and the scene still, and "
-    "include textured things near blank, shiny or clear ones. For a fisheye, pass --lens fisheye."
+    "include textured things near blank, shiny or clear ones. For a fisheye or a 360 camera, "
+    "pass --lens fisheye or --lens equirectangular."
 )
 
 
@@ -46,10 +55,21 @@ class SfmOptions:
     lens: str | None = None
     frames: int | None = None
     max_size: int | None = None
+    gcp: Path | None = None
+    crs: str | None = None
 
     def __post_init__(self) -> None:
         check_range("frames", self.frames, FEWEST_PHOTOS, MOST_PHOTOS)
         check_range("max_size", self.max_size, 1, 2**31 - 1)
+
+    def recorded(self) -> dict[str, Any]:
+        """Those that are given and that change the poses, as their record has them."""
+        gcp = None
+        if self.gcp:
+            with self.gcp.open("rb") as file:
+                gcp = hashlib.file_digest(file, "sha256").hexdigest()
+        values = {"lens": self.lens, "frames": self.frames, "gcp": gcp, "crs": self.crs}
+        return {name: value for name, value in values.items() if value is not None}
 
 
 @dataclass(frozen=True)
@@ -57,6 +77,11 @@ class SfmResult:
     registered: int
     photos: int
     reused: bool
+    coordinates: str | None = None  # in words, unless they are arbitrary
+
+    @property
+    def lost_much(self) -> bool:
+        return self.photos - self.registered > _MUCH * self.photos
 
 
 def reconstruct_into(
@@ -85,12 +110,11 @@ def reconstruct_into(
         "revision": _REVISION,
         "input": _fingerprint(source, footage),
         "masks": _masks_fingerprint(source, masks),
-        "lens": options.lens or "perspective",
-        "frames": options.frames,
+        "frames": None,
         "size": max(options.max_size or 0, MAX_SIZE),
+        **(given := options.recorded()),
     }
-    given = ["input", *(name for name in ("lens", "frames") if getattr(options, name))]
-    changed = [name for name in given if saved.get(name) != record[name]]
+    changed = [name for name in ("input", *given) if saved.get(name) != record[name]]
     if saved and changed and not overwrite:
         raise InputError(
             f"the poses in {folder} are not those of {source} as it is now ({changed[0]} differs): "
@@ -102,22 +126,31 @@ def reconstruct_into(
         record = saved | {name: record[name] for name in renewed} | {"size": size}
     else:
         extras.require("poses", "solving poses")
+        record["lens"] = options.lens or lens_of(footage)
+        survey = survey_of(source, footage.photos, options.gcp, options.crs)
 
     if changed or record != saved:  # for larger photos or other masks, the poses still hold
         with staged(folder, POSE_FILES if changed else [f"{_IMAGES}/"]) as draft:
+            longest = longest_side(record["lens"], record["size"])
             cameras = gather(
                 source,
                 footage,
                 masks,
                 draft / _IMAGES,
-                longest=record["size"],
+                longest=longest,
                 frames=record["frames"],
                 progress=progress,
+                recorded=None if changed else saved["photos"],
             )
             record["photos"] = sorted(name for names in cameras for name in names)
-            write_json(draft / RECORD, record)
             if changed:
-                _solve(draft, cameras, record["lens"], progress)
+                check_stills(record["lens"], draft / _IMAGES, cameras)
+                gaps = Gaps(
+                    source, footage.videos, draft / _IMAGES, record["photos"], longest, progress
+                )
+                job = {"cameras": cameras, "lens": record["lens"], "survey": survey}
+                record["photos"] = _solve(draft, job, record["photos"], gaps, progress)
+            write_json(draft / RECORD, record)
             if changed and (saved or overwrite):  # a failure is not to replace anything
                 remedy = "To keep those few anyway, solve into a new folder, without --overwrite."
                 _unposed(draft, record["photos"], remedy)
@@ -126,11 +159,17 @@ def reconstruct_into(
     left_out = _unposed(
         folder, names, f"To train on those few anyway, give {folder} as the capture."
     )
-    if left_out:
-        warnings.warn(
-            f"{len(left_out)} photos could not be posed: {examples(left_out)}", stacklevel=2
-        )
-    return SfmResult(len(names) - len(left_out), len(names), reused=not changed)
+    warn_of(report := read_report(folder), left_out)
+    return SfmResult(len(names) - len(left_out), len(names), not changed, coordinates(report))
+
+
+def check_unsolved_options(capture: Path, options: SfmOptions) -> None:
+    """Refuse them for a posed capture, but for a run's own settings on the capture it solved."""
+    given = options.recorded()
+    saved = _saved_record(capture) if given and (capture / RECORD).exists() else {}
+    for name, value in given.items():
+        if saved.get(name) != value:
+            raise InputError(f"{name} has no effect, as {capture} has its poses already")
 
 
 def check_folder(folder: Path, source: Path) -> None:
@@ -192,20 +231,31 @@ def _saved_record(folder: Path) -> dict[str, Any]:
     return record.table() if whole and (folder / _SPARSE).is_dir() else {}
 
 
-def _solve(draft: Path, cameras: Sequence[Sequence[str]], lens: str, progress: Progress) -> None:
-    job = {"cameras": cameras, "lens": lens, "threads": torch.get_num_threads()}
-    job |= {"positions": {}, "kernels": cpu.module_name()}
-    solve_in_child(draft, job, draft / SOLVER_LOG, progress, lambda posed: {})
+def _solve(
+    draft: Path, job: dict[str, Any], names: Sequence[str], gaps: Gaps, progress: Progress
+) -> list[str]:
+    """Returns the names, with those of any frames that were added and posed."""
+    job = job | {"threads": torch.get_num_threads(), "kernels": cpu.module_name()}
+    solve_in_child(draft, job, draft / SOLVER_LOG, progress, gaps.fill)
+    report = read_report(draft)
     if not (draft / _SPARSE).exists():
-        raise InputError(f"none of the {sum(map(len, cameras))} photos could be posed. {_ADVICE}")
+        raise _failure(f"none of the {len(names)} photos", _ADVICE, report, names)
+    model = read_model(draft)
+    names = sorted([*names, *gaps.keep({image.name for image in model.images})])
+    if report:
+        write_json(draft / POSES_REPORT, report := narrowed(report, names))
+        draw_report(draft / POSES_PICTURE, report, model.points)
+    return names
 
 
 def _unposed(folder: Path, names: Sequence[str], remedy: str) -> list[str]:
     """The photos that the folder's model lacks. More than half is an error."""
-    left_out = set(names) - {image.name for image in read_model(folder).images}
+    left_out = sorted({*names} - {x.name for x in read_model(folder).images}, key=natural_key)
     if len(left_out) > len(names) / 2:
-        posed = len(names) - len(left_out)
-        raise InputError(
-            f"only {posed} of the {len(names)} photos could be posed. {_ADVICE} {remedy}"
-        )
-    return sorted(left_out, key=natural_key)
+        which = f"only {len(names) - len(left_out)} of the {len(names)} photos"
+        raise _failure(which, f"{_ADVICE} {remedy}", read_report(folder), left_out)
+    return left_out
+
+
+def _failure(which: str, advice: str, report: Report, left_out: Sequence[str]) -> InputError:
+    return InputError("\n".join([f"{which} could be posed. {advice}", *losses(report, left_out)]))

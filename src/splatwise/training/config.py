@@ -72,10 +72,14 @@ class TrainConfig:
 
     max_size: int | None = None
     """Photos with a longer side than this, in pixels, are shrunk. By default, 1600."""
-    lens: Literal["perspective", "fisheye"] | None = None
-    """For bare photos or a video: the kind of lens to solve for. By default, perspective."""
+    lens: Literal["perspective", "fisheye", "equirectangular"] | None = None
+    """For bare photos or a video: the kind of lens. Perspective, unless the files say 360."""
     frames: int | None = None
-    """For a video: how many frames to keep. By default two a second, from 60 to 300."""
+    """For a video: how many frames to pose. By default as many as the camera's movement needs."""
+    gcp: Path | None = None
+    """For bare photos: ground control points, in the format of OpenDroneMap's gcp_list.txt."""
+    crs: str | None = None
+    """For bare photos with GPS or --gcp: the coordinate system, as EPSG:25832. By default, UTM."""
 
     batch_size: int = 1
     """Photos in each step."""

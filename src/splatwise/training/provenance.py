@@ -20,7 +20,7 @@ from splatwise.training.settings import flattened
 
 # These leave the model as it is, or in the case of a back end, as good.
 _FREE_SETTINGS = {"backend", "deterministic", "eval_steps", "checkpoint_every", "photo_cache_mb"}
-_MOVABLE = {"masks", "init", "depth"}  # files, which are known by their contents
+_MOVABLE = {"masks", "init", "depth", "gcp"}  # files, which are known by their contents
 _ARGUMENTS = {"start": "Gaussians to start from", "parts": "losses, modules, densifier or schedule"}
 
 

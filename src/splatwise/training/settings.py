@@ -53,7 +53,7 @@ def read_toml(path: Path, base: TrainConfig) -> TrainConfig:
     """`base` with the file's settings. Its relative paths start from the file's folder."""
     try:
         table = _parsed(path)
-        for name in ("init", "masks", "depth"):
+        for name in ("init", "masks", "depth", "gcp"):
             if isinstance(table.get(name), str) and table[name]:
                 # `Path.expanduser` would fail on a tilde that is part of a name.
                 table[name] = path.parent / os.path.expanduser(table[name])  # noqa: PTH111

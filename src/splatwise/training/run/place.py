@@ -6,7 +6,15 @@ from collections.abc import Iterator, Sequence
 from contextlib import ExitStack, contextmanager
 from pathlib import Path
 
-from splatwise.core.output import INCOMING, PICTURES, check_output, locked, swap_in
+from splatwise.core.output import (
+    INCOMING,
+    PICTURES,
+    POSES_PICTURE,
+    POSES_REPORT,
+    check_output,
+    locked,
+    swap_in,
+)
 from splatwise.core.ranks import Ranks
 from splatwise.sfm.folder import POSE_FILES, RECORD
 from splatwise.training.checkpoint import CHECKPOINT
@@ -47,6 +55,8 @@ def lend_poses(folder: Path, work: Path) -> None:
     for path in (path for pattern in POSE_FILES for path in folder.glob(pattern)):
         if path.is_dir():
             shutil.copytree(path, work / path.name, copy_function=_link)
+        elif path.name in (POSES_REPORT, POSES_PICTURE):
+            _link(path, work / path.name)
     _link(folder / RECORD, work / RECORD)  # last, as it says that they are whole
 
 
