@@ -21,6 +21,7 @@ from splatwise.captures.folders import (
     local_name,
     photo_folder,
 )
+from splatwise.captures.georeference import georeferenced
 from splatwise.captures.kinds import Kind, identify
 from splatwise.captures.lists import Listed, ViewIndex, lists_in_folders, lists_in_table, split_by
 from splatwise.captures.panoramas import rig_of, with_all_faces
@@ -73,7 +74,7 @@ def load_capture(
         raise InputError(f"{root} has no poses; `splatwise poses` or `splatwise train` solves them")
     sizing = Sizing(downscale, max_size)
     if kind is Kind.COLMAP:
-        capture = _load_colmap(source, sizing)
+        capture = georeferenced(_load_colmap(source, sizing), source)
     else:
         capture = _load_transforms(source, sizing)
     capture = with_all_faces(capture)
