@@ -15,11 +15,14 @@ from splatwise.captures.masks import masks_for, read_kept
 from splatwise.captures.panoramas import one_per_photo, photo_name
 from splatwise.captures.photos import resize
 from splatwise.captures.staging import staging_of
+from splatwise.cli.depth import depth
 from splatwise.core.errors import InputError
+from splatwise.editing.video import VideoSettings, render_video
 from splatwise.evaluation.splits import hold_out
 from tests.captures.builders import save_capture, small_model
 from tests.captures.spheres import hover, save_spheres, sphere_rays, traced
 from tests.support import require
+from tests.viewer.models import globe
 
 SIDES = ("back", "down", "front", "left", "right", "up")
 SPHERE = ColmapCamera("EQUIRECTANGULAR", 128, 64, (128, 64))
@@ -139,6 +142,15 @@ def test_depth_maps_are_refused(tmp_path):
     views = load_capture(blank_spheres(tmp_path)).views
     with pytest.raises(InputError, match="depth maps cannot be used with 360 panoramas"):
         find_companions(tmp_path, views, "depth map", {".npy"})
+    with pytest.raises(InputError, match="depth maps cannot be used with 360 panoramas"):
+        depth(tmp_path, tmp_path / "depth")
+
+
+def test_a_film_goes_through_the_front_faces(tmp_path):
+    capture = load_capture(blank_spheres(tmp_path, 1))
+    (front,) = one_per_photo(capture.views)
+    for camera in render_video(globe(), VideoSettings(frames=3), capture).cameras:
+        torch.testing.assert_close(camera.viewmat, front.camera.viewmat)
 
 
 def test_up_and_the_record_of_poses_go_by_the_panoramas(tmp_path):

@@ -37,11 +37,14 @@ def depth(
 def _predict(capture: Path, folder: Path, model: str, backend: str | None) -> int:
     from splatwise.backends import chosen_name, use_backend
     from splatwise.captures import load_capture
+    from splatwise.captures.panoramas import Face
     from splatwise.priors.maps import write_map
     from splatwise.priors.network import Network
     from splatwise.training.step.backend_selection import choose_backend
 
     views = load_capture(capture).views
+    if any(isinstance(view, Face) for view in views):
+        raise InputError("depth maps cannot be used with 360 panoramas")
     if outside := [view.name for view in views if ".." in Path(view.name).parts]:
         raise InputError(f"the map of {outside[0]} would lie outside the output folder")
     with use_backend(choose_backend(backend)):

@@ -7,6 +7,7 @@ from dataclasses import dataclass
 
 from splatwise.captures import Camera, Capture, View
 from splatwise.captures.folders import examples
+from splatwise.captures.panoramas import one_per_photo
 from splatwise.captures.strays import eyes_of, remote
 from splatwise.core.names import natural_key
 from splatwise.core.ranges import check_range
@@ -86,7 +87,7 @@ def render_video(splats: Splats, settings: VideoSettings, capture: Capture | Non
 
 def _stops(capture: Capture) -> list[View]:
     """In the order of their names, less any so far off that the film would be the way there."""
-    views = sorted(capture.views, key=lambda view: natural_key(view.name))
+    views = sorted(one_per_photo(capture.views), key=lambda view: natural_key(view.name))
     far = remote(eyes_of([view.camera for view in views]), capture.points)
     if names := [views[index].name for index in far.nonzero()[0]]:
         message = f"the path leaves out cameras that lie far from the others: {examples(names)}"
