@@ -3,12 +3,14 @@
 import numpy as np
 from PIL import Image
 from PIL.ExifTags import GPS, IFD, Base
+from scipy.ndimage import map_coordinates
 from scipy.spatial.transform import Rotation
 
 from splatwise.core.placement import Posed
 from splatwise.core.similarity import Similarity
 
 HEIGHT = 40
+_NOISE = np.random.default_rng(0).uniform(-1, 1, (256, 256))
 # From the world to the arbitrary coordinates that a solver would find.
 SCRAMBLE = Similarity(0.07, Rotation.from_rotvec([1.9, -0.6, 0.8]).as_matrix(), np.array([3, 1, 2]))
 
@@ -61,3 +63,20 @@ def save_tagged(path, pixels, fix=None, focal35=None, orientation=1, **xmp):
 def _sexagesimal(angle):
     minutes, seconds = divmod(abs(angle) * 3600, 60)
     return *divmod(minutes, 60), round(seconds, 5)
+
+
+def aerial_photo(rotation, eye, size, focal):
+    """Grey uint8 [H, W], of mottled and gently rolling ground."""
+    pixels = np.mgrid[: size[1], : size[0]][::-1].reshape(2, -1).T + 0.5 - np.divide(size, 2)
+    rays, heights = np.column_stack([pixels / focal, np.ones(len(pixels))]) @ rotation, 0
+    for _ in range(4):
+        x, y, _ = (eye + ((heights - eye[2]) / rays[:, 2])[:, None] * rays).T
+        heights = ground_height(x, y)
+    mottles = (
+        map_coordinates(_NOISE, [k * x, k * y], order=1, mode="grid-wrap") for k in (0.5, 1.2)
+    )
+    return (128 + 60 * sum(mottles)).astype(np.uint8).reshape(size[::-1])
+
+
+def ground_height(x, y):
+    return 2 * np.sin(x / 9) * np.cos(y / 11)

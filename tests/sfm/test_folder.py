@@ -252,3 +252,9 @@ def test_a_damaged_record_is_used_or_refused(tmp_path, out, damage):
 
     assert splatwise("poses", video, "-o", out) == 0
     assert 0 < fuzz([out / folder.RECORD], damage, Random(0), use, out) < 1
+
+
+def test_a_run_that_lost_much_says_so_last(photos, out, capsys):
+    save_photo(photos / "blank.png")
+    assert splatwise("train", photos, "-o", out, "--steps", 2) == 0
+    assert "1 of the 5 photos have no pose" in capsys.readouterr().err.splitlines()[-1]

@@ -7,6 +7,7 @@ from splatwise.core.errors import InputError
 _MODULES = {
     "depth": ["transformers"],
     "heic": ["pillow_heif"],
+    "masks": ["transformers"],
     "poses": ["pycolmap", "cv2", "pyproj"],
     "video": ["av"],
     "viewer": ["viser"],

@@ -105,8 +105,14 @@ class TrainConfig:
     """Without --masks, use those that the capture names or keeps in a usual place."""
     mask_mode: Literal["ignore", "transparent"] = "ignore"
     """Whether masked pixels are left out of the loss, or must show the background."""
+    isolate: bool = False
+    """Model the subject alone: that of --masks, or else the one that the photos circle."""
     exposure: bool = False
     """Learn a colour correction for each photo."""
+    appearance: Literal["auto", "on", "none"] = "auto"
+    """Even out the photos' exposure, white balance, tone and vignetting; auto, if they differ."""
+    robust: bool = False
+    """Leave out what only some photos show, such as passers-by, cars and shadows."""
     refine_poses: bool = False
     """Learn a correction to each photo's pose."""
     depth: Path | None = None
@@ -139,19 +145,22 @@ class TrainConfig:
 def check_together(config: TrainConfig) -> None:
     """Refuse a setting that needs another. Apart, since a file may leave the other to a flag."""
     flat, has_budget = config.model == "2dgs", config.strategy != "default"
+    has_masks = config.masks or config.auto_masks or config.isolate
     for name, given, needed, met in [
         ("antialiased", config.antialiased, "the model 3dgs", not flat),
         ("quality", config.quality != "standard", "the strategy budget or mcmc", has_budget),
         ("lr.shN", config.lr.shN, "an sh_degree above 0", config.sh_degree),
         ("lr.exposure", config.lr.exposure, "exposure", config.exposure),
         ("lr.poses", config.lr.poses, "refine_poses", config.refine_poses),
-        ("mask_mode", config.mask_mode != "ignore", "masks", config.masks or config.auto_masks),
+        ("mask_mode", config.mask_mode != "ignore", "masks", has_masks),
         ("depth_kind", config.depth_kind != "auto", "depth", config.depth),
         ("depth_weight", config.depth_weight, "depth", config.depth),
         ("eval_steps", config.eval_steps, "eval", config.eval),
     ]:
         if given and not met:
             raise InputError(f"{name} has no effect without {needed}")
+    if config.isolate and config.background not in ("random", TrainConfig.background):
+        raise InputError("background has no effect with isolate, which leaves nothing behind")
 
 
 _MOST_RATE, _MOST_WEIGHT = 10, 10**6  # far past any use, and short of overflowing the model

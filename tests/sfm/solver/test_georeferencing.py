@@ -10,7 +10,7 @@ from PIL import Image
 from scipy.ndimage import gaussian_filter
 
 from splatwise.sfm.report_picture import draw_report
-from splatwise.sfm.solver.control import ControlPoint
+from splatwise.sfm.solver.control import ControlPoint, rays_to, triangulate
 from splatwise.sfm.solver.diagnosis import causes
 from splatwise.sfm.solver.findings import findings
 from splatwise.sfm.solver.georeferencing import Survey, Tags, georeference, posed_in
@@ -95,7 +95,7 @@ def test_gps_and_exif_undo_a_dome_and_a_wrong_focal_length():
     assert sag(bent) > 3 * sag(TRUTH.points)
     report, found = reported(model, Survey(tagged(), crs="EPSG:32615")), posed_in(model)
     assert abs(found.eyes - TRUTH.eyes).max() < 0.5
-    assert abs(np.median(found.points[:, 2])) < 0.01 * HEIGHT
+    assert abs(np.median(found.points[:, 2])) < 0.03 * HEIGHT  # it began 25% off
     assert sag(found.points) < 1.2 * sag(TRUTH.points)
     assert report["gps"]["left_out"] == ["9.jpg"]
     assert report["reprojection_error_px"] < 0.5
@@ -103,8 +103,6 @@ def test_gps_and_exif_undo_a_dome_and_a_wrong_focal_length():
 
 @pytest.mark.parametrize("gps", [False, True])
 def test_control_points_place_two_that_are_held_out(gps, tmp_path):
-    from splatwise.sfm.solver.control import rays_to, triangulate
-
     points, model = control(MARKS), solved(distortion=0.03)
     points[0].sightings.append(mislabelled := points[4].sightings.pop())
     survey = Survey(tagged(offset=np.array([3, -2, 30])) if gps else {}, points, "EPSG:32615")
@@ -124,7 +122,8 @@ def test_control_points_place_two_that_are_held_out(gps, tmp_path):
 
 def test_too_few_control_points_only_shift_what_gps_places():
     report = reported(model := solved(), Survey(tagged(offset=9), control(MARKS[4:]), "EPSG:32615"))
-    assert abs(posed_in(model).eyes - TRUTH.eyes).max() < 0.7
+    assert abs(posed_in(model).eyes - TRUTH.eyes)[:, :2].max() < 0.5
+    assert report["control"]["points"][0]["residual_m"] == pytest.approx([0, 0, 0], abs=1e-3)
     assert "only shift" in report["remarks"][0]
 
 

@@ -22,8 +22,10 @@ Indices = NDArray[np.intp]
 
 _CELLS, _PER_CELL = 8, 3  # the sample: the longest tracks in each cell of a grid on each photo
 _PIXEL = 1 / 1000  # the error of a sighting, in lengths of its photo's longer side
+_STRAY = 4  # such errors, or pixels if that is more
 _FOCAL = 0.02  # the relative error of EXIF's focal length
-_STEPS, _SETTLED = 30, 0.01  # a fall in the cost, for each photo, that is not worth another step
+_CORRECTIONS, _CAUTIOUS = 3, 1e-5  # steps, and their damping
+_STEPS, _SETTLED = 20, 0.01  # a fall in the cost, for each photo, that is not worth another step
 _BLOCK = 6  # unknowns of a pose; a lens has no more
 
 
@@ -106,6 +108,10 @@ def adjust(
     cost, damping = problem.cost(state), 1e-7
     for _ in range(_STEPS):
         trial = _step(problem, state, damping)
+        # Lens, dome and depth trade along a curved valley: a bold step, and then back to its floor.
+        for _ in range(_CORRECTIONS):
+            if problem.cost(trial) > cost:
+                trial = _step(problem, trial, max(damping, _CAUTIOUS))
         if (gain := cost - problem.cost(trial)) >= 0:
             state, cost, damping = trial, cost - gain, max(damping / 10, 1e-10)
         else:
@@ -226,7 +232,7 @@ def _sample(images: Sequence[pycolmap.Image]) -> tuple[Indices, Indices, Indices
 
 
 def _follow(model: pycolmap.Reconstruction) -> None:
-    """Fit all the points to the poses and lenses as they are."""
+    """Fit all the points to the poses and lenses as they are, and drop what then fits badly."""
     options = pycolmap.BundleAdjustmentOptions(print_summary=False)
     options.refine_focal_length = options.refine_extra_params = False
     options.refine_rig_from_world = False
@@ -236,6 +242,8 @@ def _follow(model: pycolmap.Reconstruction) -> None:
     for photo in sorted(model.reg_image_ids()):
         config.add_image(photo)
     pycolmap.create_default_bundle_adjuster(options, config, model).solve()
+    side = max(max(camera.width, camera.height) for camera in model.cameras.values())
+    pycolmap.ObservationManager(model).filter_all_points3D(_STRAY * max(1, _PIXEL * side), 0)
 
 
 def _free(camera: pycolmap.Camera) -> list[int]:

@@ -12,6 +12,7 @@ import torch
 
 from splatwise.backends import chosen_name, use_backend
 from splatwise.captures import Camera, load_capture
+from splatwise.core import extras
 from splatwise.core.files import sweep
 from splatwise.core.output import (
     METRICS,
@@ -28,6 +29,7 @@ from splatwise.core.splats import Splats
 from splatwise.formats.ply import write_ply
 from splatwise.training.checkpoint import CHECKPOINT, read_header
 from splatwise.training.config import TrainConfig, check_together
+from splatwise.training.isolation import SUBJECT_FILES, with_subject
 from splatwise.training.provenance import check_settings
 from splatwise.training.run.log import Log
 from splatwise.training.run.plot import write_plot
@@ -37,7 +39,7 @@ from splatwise.training.trainer import StepReport, Trainer
 SETTINGS, LOG, PLOT = "config.toml", "log.jsonl", "plot.png"
 POSES, EXPOSURES = "poses.json", "exposures.json"
 _ABOUT_THE_MODEL = (METRICS, PLOT, POSES, EXPOSURES, PICTURE_FILES)
-RESULTS = (MODEL, CHECKPOINT, SETTINGS, LOG, *_ABOUT_THE_MODEL)
+RESULTS = (MODEL, CHECKPOINT, SETTINGS, LOG, SUBJECT_FILES, *_ABOUT_THE_MODEL)
 
 # Entered around the training loop. What it yields is called after every step.
 Watch = Callable[[Trainer], AbstractContextManager[Callable[[StepReport], None]]]
@@ -49,6 +51,8 @@ def check_run(folder: Path, config: TrainConfig, *, resume: bool) -> None:
     if resume:
         check_settings(config, read_header(checkpoint).config, checkpoint)
     check_together(config)
+    if config.isolate and not (config.masks or resume):
+        extras.require("masks", "--isolate")
     with use_backend(chosen_name() if config.backend is None else config.backend):
         pass
 
@@ -62,6 +66,7 @@ def train_to_folder(
     """
     checkpoint = folder / CHECKPOINT
     photos = load_capture(capture, max_size=config.max_size)
+    photos = with_subject(photos, folder, config, resume=resume)
     trainer = Trainer(photos, config, resume=checkpoint if resume else None)
     ranks = Ranks.current()
     if ranks.is_first:
