@@ -75,9 +75,9 @@ def _up(xmp: bytes) -> tuple[float, float, float]:
         math.radians(_in_xmp(xmp, b"(?:Gimbal|Camera)%bDegree" % axis))
         for axis in (b"Yaw", b"Pitch", b"Roll")
     )
+    roll = 0 if math.isnan(roll) else roll
     if math.isnan(pitch) or yaw == pitch == roll == 0:  # as some drones write whatever it does
         return _NAN, _NAN, _NAN
-    roll = 0 if math.isnan(roll) else roll
     return -math.sin(roll) * math.cos(pitch), -math.cos(roll) * math.cos(pitch), math.sin(pitch)
 
 

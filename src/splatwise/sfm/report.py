@@ -56,6 +56,6 @@ def coordinates(report: Report) -> str | None:
         return None
     fit = report["gps" if report["placed_by"] == "GPS" else "control"]
     return (
-        "In metres of {crs}, by {placed_by}: off by {horizontal_rms_m:.2f} m across and "
-        "{vertical_rms_m:.2f} m in height (RMS)."
+        "In metres of {crs}, by {placed_by}: off by {horizontal_rms_m:.3f} m across and "
+        "{vertical_rms_m:.3f} m in height (RMS)."
     ).format_map(report | fit)

@@ -15,7 +15,12 @@ if TYPE_CHECKING:
     from matplotlib.axes import Axes
 
 _BLUE, _ORANGE, _RED, _GREEN, _GREY = "#1f63b5", "#e8912d", "#d1342b", "#1b8a5a", "#c4c4c4"
-_STYLE = {"axes.titlelocation": "left", "text.parse_math": False, "legend.fontsize": "small"}
+_STYLE = {
+    "axes.titlelocation": "left",
+    "axes.titlesize": "medium",
+    "text.parse_math": False,
+    "legend.fontsize": "small",
+}
 _MOST_POINTS, _MOST_LABELS = 5000, 30
 
 
@@ -119,5 +124,5 @@ def _control(panel: "Axes", report: Report) -> None:
 
 
 def _titled(what: str, fit: Report) -> str:
-    rms = ": {horizontal_rms_m:.2f} m across, {vertical_rms_m:.2f} m in height (RMS)"
+    rms = ": {horizontal_rms_m:.3f} m across, {vertical_rms_m:.3f} m in height (RMS)"
     return f"{what} residuals" + (rms.format_map(fit) if "vertical_rms_m" in fit else "")

@@ -96,7 +96,7 @@ def test_gps_and_exif_undo_a_dome_and_a_wrong_focal_length():
     report, found = reported(model, Survey(tagged(), crs="EPSG:32615")), posed_in(model)
     assert abs(found.eyes - TRUTH.eyes).max() < 0.5
     assert abs(np.median(found.points[:, 2])) < 0.03 * HEIGHT  # it began 25% off
-    assert sag(found.points) < 1.2 * sag(TRUTH.points)
+    assert sag(found.points) < min(0.5, sag(bent) / 3)  # within the error of one fix
     assert report["gps"]["left_out"] == ["9.jpg"]
     assert report["reprojection_error_px"] < 0.5
 
