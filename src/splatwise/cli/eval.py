@@ -73,6 +73,7 @@ def evaluate(
     summary = "PSNR {psnr:.2f} dB, SSIM {ssim:.3f}".format_map(scores)
     kind = {"test": "test " if photos.test_views else "held-out ", "train": "training ", "all": ""}
     print(f"Wrote {output / METRICS}: {summary} on {len(scores['views'])} {kind[split]}photos")
+    print(f"After a colour fit: PSNR {scores['fitted_psnr']:.2f} dB")
 
 
 def _views_in(capture: "Capture", split: Split) -> "list[View]":

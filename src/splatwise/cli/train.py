@@ -112,6 +112,7 @@ def print_summary(folder: Path, metrics: Mapping[str, Any]) -> None:
     print(f"Wrote {folder / MODEL}: {summary}")
     if "psnr" in metrics:
         print("Held-out photos: PSNR {psnr:.2f} dB, SSIM {ssim:.3f}".format_map(metrics))
+        print("After a colour fit: PSNR {fitted_psnr:.2f} dB".format_map(metrics))
 
 
 def _defaults(arguments: Sequence[str]) -> TrainConfig:

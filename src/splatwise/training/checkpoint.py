@@ -21,6 +21,7 @@ from torch import Tensor
 from splatwise.core.errors import InputError
 from splatwise.core.files import atomic_write
 from splatwise.core.unpacking import FormatError, decoding
+from splatwise.training.appearance.response import LIMITS, Responses
 from splatwise.training.config import TrainConfig, check_together
 from splatwise.training.plan import REVISION, Plan
 from splatwise.training.settings import to_table, updated
@@ -45,7 +46,11 @@ class Header:
 
 
 def write_checkpoint(
-    path: Path, header: Header, cameras: NDArray[np.float32], state: Arrays
+    path: Path,
+    header: Header,
+    cameras: NDArray[np.float32],
+    state: Arrays,
+    responses: Responses | None = None,
 ) -> None:
     """`state` is empty at step 0, where it follows from the rest."""
     table = {"format": FORMAT, "version": VERSION, "written_by": SPLATWISE_VERSION}
@@ -58,6 +63,8 @@ def write_checkpoint(
 
         add("header", np.array(json.dumps(table).encode()))
         add("cameras", cameras)
+        if responses:
+            add("responses", responses.table)
         for name, tensor in state:
             # NumPy has no bfloat16, and float32 holds it exactly.
             exact = tensor.float() if tensor.dtype == torch.bfloat16 else tensor
@@ -101,6 +108,16 @@ class Checkpoint:
         """Those of the state's arrays, as they are stored."""
         members = [name for name in self._archive.namelist() if name.startswith(_STATE)]
         return [name.removeprefix(_STATE).removesuffix(".npy") for name in members]
+
+    def responses(self) -> Responses | None:
+        """Those by which the run evens out its photos, if it does."""
+        if "responses.npy" not in self._archive.namelist():
+            return None
+        with self._blamed():
+            self._expect("responses", LIMITS.dtype, (self.header.plan.views, len(LIMITS)))
+            if not (np.abs(table := self._array("responses")) <= LIMITS).all():
+                raise FormatError("its responses are out of range")
+        return Responses(table)
 
     def check_state(self, fresh: Arrays, tables: Iterable[str], unchecked: Iterable[str]) -> None:
         """The kernels trust the state's shapes, so hold them to those of a new run.

@@ -7,11 +7,13 @@ from statistics import fmean
 from typing import Any
 
 import torch
+from torch import Tensor
 
 from splatwise.captures import View
 from splatwise.core.errors import InputError
 from splatwise.core.pictures import to_picture, write_png
 from splatwise.core.splats import Splats
+from splatwise.evaluation.color_fit import fit_colors
 from splatwise.evaluation.metrics import psnr
 from splatwise.ops.losses import ssim
 from splatwise.rendering.render import render
@@ -30,10 +32,11 @@ def evaluate(
     scene_scale: float,
     pictures: Path | None = None,
 ) -> dict[str, Any]:
-    """Mean `psnr` and `ssim`, and each view's. `pictures` gets each photo beside its render.
+    """Mean `psnr`, `ssim` and `fitted_psnr` (after `fit_colors`), and each view's.
 
-    A random background is scored as black. Ignored pixels count for nothing in PSNR; in SSIM they
-    are black on both sides. A photo that is all ignored is left out.
+    `pictures` gets each photo beside its render. A random background is scored as black. Ignored
+    pixels count for nothing in PSNR; in SSIM they are black on both sides. A photo that is all
+    ignored is left out.
     """
     if pictures is not None:
         pictures.mkdir(parents=True, exist_ok=True)
@@ -56,16 +59,23 @@ def evaluate(
         drawn.color = drawn.color.clamp(0, 1)
         for module in modules:
             module(drawn, sample)
-        decibels = psnr(drawn.color, sample.photo).item()
-        if weights is not None:
-            decibels += 10 * math.log10(weights.square().mean())
-        similarity = ssim(drawn.color, sample.photo).item()
-        scores.append({"name": view.name, "psnr": min(decibels, _PERFECT_PSNR), "ssim": similarity})
+        scores.append({"name": view.name} | _scores(drawn.color, sample.photo, weights))
         if pictures is not None:
             # Numbered, since photos in different folders may share a name.
             path = pictures / f"{index:03d}_{Path(view.name).stem}.png"
             write_png(path, to_picture(torch.cat([sample.photo, drawn.color], dim=1)))
     if not scores:
         raise InputError("there is nothing to score: a mask hides every held-out photo")
-    means = {key: fmean(score[key] for score in scores) for key in ("psnr", "ssim")}
+    means = {key: fmean(score[key] for score in scores) for key in ("psnr", "ssim", "fitted_psnr")}
     return {**means, "views": scores}
+
+
+def _scores(image: Tensor, photo: Tensor, weights: Tensor | None) -> dict[str, float]:
+    """Both images are already times any `weights`."""
+    ignored = 0 if weights is None else 10 * math.log10(weights.square().mean())
+    plain, fitted = (
+        min(psnr(x, photo).item() + ignored, _PERFECT_PSNR)
+        for x in (image, fit_colors(image, photo, weights))
+    )
+    # The fit looks at only some of the pixels, so where there is nothing to gain it may lose.
+    return {"psnr": plain, "ssim": ssim(image, photo).item(), "fitted_psnr": max(plain, fitted)}

@@ -14,6 +14,7 @@ from splatwise.training.adam import ModuleAdam
 from splatwise.training.appearance.base import ImageModule
 from splatwise.training.appearance.corrections import Exposure, PoseRefinement
 from splatwise.training.appearance.matting import ImageCircle, Matting
+from splatwise.training.appearance.transients import Transients
 from splatwise.training.component import ImageComponent, Stateful
 from splatwise.training.config import TrainConfig
 from splatwise.training.densify.base import Densifier
@@ -92,6 +93,7 @@ class Parts:
         circle = ImageCircle() if any(camera.fisheye for camera in cameras) else None
         built_in = [x for x in (self.poses, circle, self.exposure) if x is not None]
         self.modules = matting.around(*built_in, *own.modules, seed=config.seed)
+        self.modules += [Transients()] if config.robust else []
         self.losses = [*(own.losses or [PhotometricLoss(config.ssim_weight)])]
         self.losses += _geometry_losses(config, plan, views, priors)
 

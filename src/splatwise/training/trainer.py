@@ -11,28 +11,32 @@ from pathlib import Path
 from typing import Any
 
 import torch
+from torch import Tensor
 
 from splatwise.backends import backend_for, home_device, use_backend
 from splatwise.backends.interface import Feature
 from splatwise.captures import Camera, Capture, View
-from splatwise.captures.masks import masks_for, read_kept
+from splatwise.captures.masks import read_kept
+from splatwise.captures.photos import Pixels
 from splatwise.captures.staging import staging_of
 from splatwise.core.camera import lens_of
 from splatwise.core.errors import InputError
 from splatwise.core.lens_tables import LensKind
 from splatwise.core.ranks import Ranks
 from splatwise.core.signals import HeldSignals
-from splatwise.core.splats import Splats
+from splatwise.core.splats import Splats, rebased
 from splatwise.priors.depth import Priors
 from splatwise.priors.seeding import fill_holes
 from splatwise.training.appearance.base import ImageModule
-from splatwise.training.appearance.matting import Matting
+from splatwise.training.appearance.calibration import calibrate
+from splatwise.training.appearance.response import Responses
 from splatwise.training.autosave import Autosave
 from splatwise.training.checkpoint import Checkpoint, Header, write_checkpoint
 from splatwise.training.config import TrainConfig, check_together
 from splatwise.training.densify.base import Densifier
 from splatwise.training.densify.strategy import Strategy
 from splatwise.training.held_out import evaluate
+from splatwise.training.isolation import matting_for, on_subject
 from splatwise.training.losses.base import Loss
 from splatwise.training.parts import OwnParts, Parts
 from splatwise.training.photo_cache import PhotoCache, Wanted, cache_budget
@@ -115,21 +119,31 @@ class Trainer:
             self._views, self._held_out = split_for(capture, config)
             self._test_photos = len(capture.test_views)
             used = sorted([*self._views, *self._held_out], key=lambda view: view.name)
-            masks = masks_for(capture, used, config.masks, auto=config.auto_masks)
-            self._matting = Matting(config.background, masks, config.mask_mode)
+            self._matting = matting_for(capture, used, config)
             self._matting.check()
             self.plan = self._begin(capture, start, own, saved)
             self.steps_done, self.seconds, self._not_finite = 0, 0.0, 0
             if saved and saved.header.step:
                 self._restore(saved)
 
-        views, decode = self._views, self._matting.decode
-        self._photos = PhotoCache(lambda index: decode(views[index]), cache_budget(config))
+        views, matting, responses = self._views, self._matting, self._responses
+
+        def decode(index: int) -> Pixels:  # not a method, or the cache would keep the model alive
+            photo = views[index].pixels()
+            evened = responses.evened(index, photo) if responses else photo
+            return matting.matted(views[index], evened)
+
+        self._photos = PhotoCache(decode, cache_budget(config))
         self._upcoming: deque[list[Wanted]] = deque()  # from step `steps_done` on
 
     @property
     def num_gaussians(self) -> int:
         return len(self._train_state)
+
+    @property
+    def corrects_colors(self) -> bool:
+        """Whether photos have `gains` of their own, by `exposure` or by `appearance`."""
+        return self.config.exposure or self._responses is not None
 
     def splats(self) -> Splats:
         """A copy of the model as it stands."""
@@ -143,8 +157,10 @@ class Trainer:
 
     def gains(self) -> dict[str, list[float]]:
         """By name, the factors from the model's red, green and blue to each training photo's."""
-        gains = self._train_state.gains().tolist()
-        return dict(zip((view.name for view in self._views), gains, strict=True))
+        gains = self._train_state.gains().numpy()
+        if self._responses:
+            gains = gains * self._responses.gains
+        return dict(zip((view.name for view in self._views), gains.tolist(), strict=True))
 
     def describe(self) -> str:
         """One line on what is to be done, and how."""
@@ -153,9 +169,10 @@ class Trainer:
         with self._backend():
             where = describe_backend() + (f" in {count} ranks" if count > 1 else "")
         spared = f" (not on the {self._test_photos:,} of its test split)" * bool(self._test_photos)
+        evening = f" Evening out the photos: {self._responses}." if self._responses else ""
         return (
             f"{start}{plan.steps:,} steps on {plan.views:,} photos{spared}, "
-            f"with at most {plan.max_gaussians:,} Gaussians, on {where}."
+            f"with at most {plan.max_gaussians:,} Gaussians, on {where}.{evening}"
         )
 
     def step(self) -> float:
@@ -209,12 +226,13 @@ class Trainer:
         with self._ranks.together():
             try:
                 if self._ranks.is_first:
-                    write_checkpoint(Path(path), header, self._provenance.cameras, state)
+                    cameras = self._provenance.cameras
+                    write_checkpoint(Path(path), header, cameras, state, self._responses)
             finally:
                 deque(state, maxlen=0)  # every rank has a part in every array, written or not
 
     def evaluate(self, pictures: AnyPath | None = None) -> dict[str, Any]:
-        """Mean `psnr` and `ssim` on the held-out photos, and those of each under `views`.
+        """Mean `psnr`, `ssim` and `fitted_psnr` on the held-out photos, and each under `views`.
 
         The folder `pictures`, if given, gets each photo beside its render.
         """
@@ -271,8 +289,12 @@ class Trainer:
         if saved:
             self._provenance.check(saved)
         capture = seeded
+        points = capture.points if given is None else rebased(given, capture.origin).means
+        self._responses = saved.responses() if saved else self._calibrated(points, own)
         if priors and not config.init and start is None:
             capture = fill_holes(capture, priors, self._matting.decode)
+        if config.isolate:
+            capture = on_subject(capture, masks)
         recipe = RECIPES[config.strategy]
         plan = saved.header.plan if saved else recipe.plan(capture, views, config, len(given or ()))
         if (last := max(config.eval_steps, default=0)) > plan.steps:
@@ -295,6 +317,14 @@ class Trainer:
             self._train_state = TrainState(start, views, config, plan, parts)
         self._staging = staging_of(capture, antialiased=config.antialiased)
         return plan
+
+    def _calibrated(self, points: Tensor, own: OwnParts) -> Responses | None:
+        """Left to itself, it gives way to an appearance model that the caller has chosen."""
+        wanted = self.config.appearance
+        if wanted == "none" or (wanted == "auto" and (self.config.exposure or own.modules)):
+            return None
+        found = calibrate(self._views, points, self._matting)
+        return found.responses if wanted == "on" or found.differ else None
 
     def _workload(self, gaussians: int, start: Splats, own: OwnParts) -> Workload:
         config, cameras = self.config, [view.camera for view in self._views]

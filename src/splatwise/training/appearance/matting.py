@@ -41,9 +41,13 @@ class Matting:
 
     def decode(self, view: View) -> Pixels:
         """RGB, or RGB and a fourth channel: the mask of what to ignore, or premultiplied alpha."""
-        photo = view.pixels()
+        return self.matted(view, view.pixels())
+
+    def matted(self, view: View, photo: Pixels) -> Pixels:
+        """As `decode`, from the view's pixels at any size."""
         if view in self.masks:
-            kept = view.rectify(read_kept(self.masks[view]))
+            height, width, _ = photo.shape
+            kept = view.resized(width, height).rectify(read_kept(self.masks[view]))
         elif self.ignores_masked:  # or the photo's alpha would be taken for its mask
             kept = np.full_like(photo[..., :1], 255)
         else:

@@ -140,7 +140,7 @@ def _write_results(trainer: Trainer, splats: Splats, log: Log, folder: Path) -> 
     with staged(folder, _ABOUT_THE_MODEL) as draft:
         if config.refine_poses:
             write_json(draft / POSES, _poses(trainer.cameras(), splats.origin))
-        if config.exposure:
+        if trainer.corrects_colors:
             write_json(draft / EXPOSURES, trainer.gains())
         if config.eval:
             metrics |= trainer.score(splats, draft / PICTURES)
