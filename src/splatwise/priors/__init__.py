@@ -1,1 +1,1 @@
-"""Depth priors: predicting a map for each photo, and fitting such maps to a capture."""
+"""What networks say of the photos: depth maps, fitted to the capture, and masks of its subject."""

@@ -1,8 +1,6 @@
 """Relative inverse depth from one photo, by Depth Anything."""
 
 from contextlib import AbstractContextManager, nullcontext
-from importlib import import_module
-from pathlib import Path
 from typing import Any
 
 import numpy as np
@@ -13,7 +11,7 @@ from torch.nn.functional import interpolate
 from splatwise.captures import View
 from splatwise.captures.photos import Pixels, bounded, photo_axes, photo_size, read_photo
 from splatwise.core import extras
-from splatwise.core.errors import InputError
+from splatwise.priors.hub import loading, pretrained
 from splatwise.priors.maps import Map
 from splatwise.spatial import on_webgpu
 
@@ -62,19 +60,5 @@ class Network:
 
 def _load(source: str) -> Any:
     extras.require("depth", "predicting depth")
-    from safetensors import SafetensorError
-
-    transformers = import_module("transformers")  # whose annotations do not match its calls
-    transformers.logging.disable_progress_bar()
-    try:
-        # Safetensors alone, as the other format is a pickle.
-        model, report = transformers.DepthAnythingForDepthEstimation.from_pretrained(
-            source, use_safetensors=True, output_loading_info=True
-        )
-    except (OSError, ValueError, RuntimeError, SafetensorError) as error:
-        remedy = "" if Path(source).is_dir() else "; --model also takes a folder that holds it"
-        cause = str(error).partition("\n")[0].rstrip(".")
-        raise InputError(f"cannot load the network {source}: {cause}{remedy}") from error
-    if report["missing_keys"]:  # which would be left random
-        raise InputError(f"{source} does not hold the weights of a Depth Anything network")
-    return model.float().eval()
+    with loading(source) as transformers:
+        return pretrained(transformers.DepthAnythingForDepthEstimation, source, "Depth Anything")
