@@ -41,7 +41,7 @@ def _up(views: Sequence[View], points: Tensor) -> Vector | None:
     poses = np.linalg.inv([view.camera.viewmat.double().numpy(force=True) for view in views])
     rotations = poses[:, :3, :3].swapaxes(1, 2)
     axes, told = zip(*map(_headers, views), strict=True)
-    turns = np.array([block_diag(turn, 1) for turn in axes])
+    turns = np.array([block_diag(np.array(turn), [1]) for turn in axes])
     upright = np.array([view.upright for view in views])[:, None, None]
     shown = np.where(upright, rotations, turns @ rotations)
     posed = Posed(shown, poses[:, :3, 3], points.numpy(force=True))

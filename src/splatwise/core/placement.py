@@ -8,6 +8,7 @@ from collections.abc import Callable
 from dataclasses import dataclass, field, replace
 
 import numpy as np
+from numpy.typing import NDArray
 from scipy.spatial.transform import Rotation
 
 from splatwise.core.similarity import Array, Similarity, consensus, procrustes, refined, scatter
@@ -250,7 +251,7 @@ def _angle(first: Array, second: Array) -> float:
     return float(np.arctan2(np.linalg.norm(np.cross(first, second)), first @ second))
 
 
-def _unit(vector: Array) -> Array:
+def _unit(vector: NDArray[np.floating]) -> Array:
     """Or zero, for what is only rounding."""
     length = np.linalg.norm(vector)
-    return vector / length if length > 1e-3 else 0 * vector
+    return np.asarray(vector / length if length > 1e-3 else 0 * vector, np.float64)

@@ -168,7 +168,7 @@ def check_unsolved_options(capture: Path, options: SfmOptions) -> None:
     given = options.recorded()
     saved = _saved_record(capture) if given and (capture / RECORD).exists() else {}
     for name, value in given.items():
-        if saved.get(name) != value:
+        if not saved or (name in ("gcp", "crs") and saved.get(name) != value):
             raise InputError(f"{name} has no effect, as {capture} has its poses already")
 
 

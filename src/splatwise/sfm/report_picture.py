@@ -44,13 +44,15 @@ def draw_report(path: Path, report: Report, points: Array) -> None:
 
 
 def _map(panel: "Axes", report: Report, points: Array) -> None:
+    across = np.array(report["from_above"])[:2]
+
     def flat(rows: Sequence[Report], key: str) -> Array:
         """[2, N], of the rows that have the key."""
         vectors = np.array([row[key] for row in rows if key in row], np.float64).reshape(-1, 3)
-        return np.array(report["from_above"])[:2] @ np.nan_to_num(vectors).T
+        return np.asarray(across @ np.nan_to_num(vectors).T)
 
     photos, marks = report["photos"], report.get("control", {}).get("points", [])
-    eyes, ground = flat(photos, "position"), np.array(report["from_above"])[:2] @ points.T
+    eyes, ground = flat(photos, "position"), across @ points.T
     panel.plot(*ground, ".", color=_GREY, markersize=1.5, zorder=0)
     ahead = flat(photos, "forward")
     panel.quiver(*eyes, *ahead, color=_BLUE, scale=25, width=0.002, headwidth=1, minlength=0)

@@ -78,10 +78,8 @@ class _Problem:
         """[S, 2], in standard deviations."""
         errors = np.empty_like(self.pixels)
         for camera, rows, values in zip(self.cameras, self.rows, lenses, strict=True):
-            miss = (
-                _with(camera, values).img_from_cam(local[rows], check_cheirality=False)
-                - self.pixels[rows]
-            )
+            found = _with(camera, values).img_from_cam(local[rows], check_cheirality=False)
+            miss = np.asarray(found) - self.pixels[rows]
             miss[:, 0] -= camera.width * np.rint(miss[:, 0] / camera.width)  # a panorama's seam
             errors[rows] = miss / (_PIXEL * max(camera.width, camera.height))
         return np.nan_to_num(errors, nan=100)  # where a lens has no image
@@ -119,7 +117,7 @@ def adjust(
         if abs(gain) < _SETTLED * len(images):
             break
     for camera, values in zip(problem.cameras, state.lenses, strict=True):
-        model.camera(camera.camera_id).params = _with(camera, values).params
+        model.camera(camera.camera_id).params = _with(camera, values).params.tolist()
     for image, rotation, eye in zip(images, state.rotations, state.eyes, strict=True):
         pose = pycolmap.Rigid3d(pycolmap.Rotation3d(rotation), -rotation @ eye)
         model.frame(image.frame_id).rig_from_world = pose
@@ -217,10 +215,11 @@ def _sample(images: Sequence[pycolmap.Image]) -> tuple[Indices, Indices, Indices
     """Some points' ids, and of all their sightings the point, the image and the pixel."""
     seen, places, cells = [], [], []
     for image in images:
-        features = image.get_observation_points2D()
+        features, camera = image.get_observation_points2D(), image.camera
+        assert camera
         seen.append(np.array([x.point3D_id for x in features], np.intp))
         places.append(np.reshape([x.xy for x in features], (-1, 2)))
-        cells.append(places[-1] * _CELLS // [image.camera.width, image.camera.height] @ [1, _CELLS])
+        cells.append(places[-1] * _CELLS // [camera.width, camera.height] @ [1, _CELLS])
     view = np.repeat(np.arange(len(images)), [*map(len, seen)])
     ids, point, lengths = np.unique(np.concatenate(seen), return_inverse=True, return_counts=True)
     cell = view * _CELLS**2 + np.concatenate(cells)
@@ -253,5 +252,5 @@ def _free(camera: pycolmap.Camera) -> list[int]:
 def _with(camera: pycolmap.Camera, values: Array) -> pycolmap.Camera:
     changed, params, free = copy(camera), camera.params.copy(), _free(camera)
     params[free] = values[: len(free)]
-    changed.params = params
+    changed.params = params.tolist()
     return changed

@@ -39,8 +39,9 @@ def rays_to(point: ControlPoint, model: Reconstruction) -> list[Ray]:
     rays = []
     for line, name, share in point.sightings:
         if (image := model.find_image_with_name(name)) and image.has_pose:
-            pixel = np.multiply(share, [image.camera.width, image.camera.height])
-            if (ray := image.camera.cam_ray_from_img(pixel)) is not None:
+            camera = model.camera(image.camera_id)
+            pixel = np.multiply(share, [camera.width, camera.height])
+            if (ray := camera.cam_ray_from_img(pixel)) is not None:
                 direction = image.cam_from_world().rotation.matrix().T @ np.ravel(ray)
                 rays.append(Ray(line, image, pixel, np.ravel(image.projection_center()), direction))
     return rays

@@ -30,7 +30,7 @@ def findings(graph: ViewGraph, model: Reconstruction, survey: Survey, tie: Ancho
         x: {"name": graph.names[x], "posed": x in posed} for x in graph.order()
     }
     for photo, entry in photos.items():
-        entry |= _pose(model.image(photo), points) if photo in posed else {}
+        entry |= _pose(model, model.image(photo), points) if photo in posed else {}
     up = np.array([0.0, 0.0, 1.0]) if tie.by else held_up(posed_in(model))
     report: Table = {
         "posed": len(posed),
@@ -51,11 +51,12 @@ def findings(graph: ViewGraph, model: Reconstruction, survey: Survey, tie: Ancho
     return report | {"photos": [*photos.values()]}
 
 
-def _pose(image: Image, points: Mapping[int, ArrayLike]) -> Table:
+def _pose(model: Reconstruction, image: Image, points: Mapping[int, ArrayLike]) -> Table:
     features = image.get_observation_points2D()
     seen = np.reshape([points[x.point3D_id] for x in features], (-1, 3))
     pixels = np.reshape([x.xy for x in features], (-1, 2))
-    found = image.camera.img_from_cam(image.cam_from_world() * seen, check_cheirality=False)
+    local, camera = image.cam_from_world() * seen, model.camera(image.camera_id)
+    found = np.asarray(camera.img_from_cam(local, check_cheirality=False))
     misses = np.hypot(*(found - pixels).T)
     return {
         "position": _rounded(image.projection_center()),

@@ -93,7 +93,7 @@ def exif_focals(model: Reconstruction, survey: Survey) -> dict[int, float]:
     focals = {}
     for photo in sorted(model.reg_image_ids()):
         image = model.image(photo)
-        focal, camera = survey.photos.get(image.name, Tags()).focal, image.camera
+        focal, camera = survey.photos.get(image.name, Tags()).focal, model.camera(image.camera_id)
         if np.isfinite(focal) and is_perspective(camera):
             focals[image.camera_id] = focal * max(camera.width, camera.height)
     return focals
