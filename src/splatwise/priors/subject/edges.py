@@ -27,7 +27,7 @@ def snapped(picture: Pixels, distance: Floats, doubt: float) -> Flags:
     colors = (picture[..., None, :] * _OPPONENTS).sum(axis=-1)
     band = np.abs(distance) < doubt
     inside, outside = (
-        _log_likelihood(colors, (side > doubt / 2) & (side < 3 * doubt), band, _NEAR * doubt)
+        _log_likelihood(colors, (side > doubt) & (side < 3 * doubt), band, _NEAR * doubt)
         for side in (distance, -distance)
     )
     odds = _TRUST * (distance / doubt).clip(-1, 1)

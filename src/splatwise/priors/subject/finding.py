@@ -28,7 +28,7 @@ from splatwise.priors.subject.guess import (
     pointed_out,
 )
 from splatwise.priors.subject.hint import Hint
-from splatwise.priors.subject.hull import Hull
+from splatwise.priors.subject.hull import Carving, Hull
 from splatwise.priors.subject.sam import Prompt, Proposal, Segmenter
 from splatwise.priors.subject.silhouettes import (
     Flags,
@@ -41,13 +41,13 @@ from splatwise.priors.subject.silhouettes import (
 from splatwise.priors.subject.window import Window, resampled
 
 _SCOUTS, _KEYS = 6, 20  # how many photos the network sees whole, and cropped
-_ROUNDS = 2  # of prompting the scouts and voting on the points
+_ROUGH, _BETTER, _FINE = Carving(0.34, 1), Carving(0.15, 1), Carving(0.08, 2)
 _MOST_POINTS = 30_000
 _MOST_THREADS = 8  # each holds the network's activations
 _CLICKS = 5
 _MARGIN = 0.1  # around the subject, as a share of its size
 _LEAST_COVER = 0.85  # the share of the subject's points that a sound mask holds
-_DOUBT = 1 / 80  # how far off the network's outline may be, as a share of its window
+_DOUBT = 1 / 128  # how far off the network's outline may be, as a share of its window
 _HULL_DOUBT = 3.0  # and the hull's, in voxels
 
 T = TypeVar("T")
@@ -72,22 +72,19 @@ def find_masks(
         else:
             subject, network = circled(points, views), sam.Network(model)
 
-        windows = [Window.whole(view) for view in _spread(views, subject, _SCOUTS)]
-        scouts = _each(pool, "Finding the subject", partial(_Sight.of, network), windows)
-        for _ in range(_ROUNDS):
-            found = list(pool.map(partial(_Sight.of_subject, subject=subject), scouts))
-            subject = _agreed(points, found, dissent=0.2)
-        rough = Hull.carve(subject, found, dissent=0.2, halvings=1)
+        look = partial(_Sight.of, network)
+        whole = [Window.whole(view) for view in _spread(views, subject, _SCOUTS)]
+        sights = _each(pool, "Finding the subject", look, whole)
+        found = _outlines(pool, sights, subject, None)
+        subject, hull = _consensus(points, found, _ROUGH)
+        subject, hull = _consensus(points, _outlines(pool, sights, subject, hull), _ROUGH)
 
-        def outline(view: View) -> Silhouette:
-            bound = rough.draw(view)
-            sight = _Sight.of(network, Window.around(view, bound, _MARGIN))
-            return sight.of_subject(subject, bound)
-
-        found = _each(pool, "Outlining it", outline, _spread(views, subject, _KEYS))
-        subject = _agreed(points, found, dissent=0.2)
+        cropped = [Window.around(x, hull.draw(x), _MARGIN) for x in _spread(views, subject, _KEYS)]
+        sights = _each(pool, "Outlining it", look, cropped)
+        subject, hull = _consensus(points, _outlines(pool, sights, subject, hull), _BETTER)
+        found = _outlines(pool, sights, subject, hull)
         keys = {x.view: x for x in found if _cover(x, subject) >= _LEAST_COVER}
-        hull = Hull.carve(subject, [*keys.values()], dissent=0.1, halvings=2)
+        _, hull = _consensus(points, [*keys.values()], _FINE)
         _each(pool, "Masking", lambda x: deliver(x, _final(x, hull, keys.get(x))), views)
 
 
@@ -105,29 +102,37 @@ class _Sight:
     def answer(self, prompt: Prompt) -> Silhouette:
         return self._silhouette(max(self.segment(prompt), key=lambda x: x.score))
 
-    def of_subject(self, subject: Floats, bound: Flags | None = None) -> Silhouette:
-        """The network's mask that best covers the subject's points and keeps within `bound`."""
+    def of_subject(self, subject: Floats, hull: Hull | None) -> Silhouette:
+        """The network's mask that best covers the subject's points and keeps within its hull."""
         places = self.window.inward(places_in(self.window.view, subject))
         if not len(places):
             return Silhouette(self.window.view, np.zeros((1, 1), bool))
         box = np.quantile(places, [0.002, 0.998], axis=0)
         # Clicks keep away from the outline, where a point may well miss.
-        inner = places[np.argsort(_spacing(places), kind="stable")[: (len(places) + 1) // 2]]
+        spread = np.linalg.norm(places - np.median(places, axis=0), axis=1)
+        inner = places[spread <= np.median(spread)]
         clicks = inner[_farthest_first(inner, _CLICKS)]
-        prompts = Prompt(box=box), Prompt(clicks), Prompt(clicks, box)
+        wider = (box + np.ptp(box, axis=0).max() * np.array([[-_MARGIN], [_MARGIN]])).clip(0, 1)
+        bound = None if hull is None else hull.draw(self.window.view)
+        if bound is not None:
+            wider = self.window.inward(Window.around(self.window.view, bound, 0).corners)
+        prompts = Prompt(box=box), Prompt(box=wider), Prompt(clicks), Prompt(clicks, wider)
         proposals = [proposal for prompt in prompts for proposal in self.segment(prompt)]
         grid = proposals[0].logits.shape
         if bound is None:
             allowed = np.zeros(grid, bool)
-            (top, bottom), (left, right) = cells(box + np.ptp(box, axis=0) * [[-0.2], [0.2]], grid)
-            allowed[top : bottom + 1, left : right + 1] = True
+            rows, columns = cells(box + 4 * (wider - box), grid)
+            allowed[rows[0] : rows[1] + 1, columns[0] : columns[1] + 1] = True
         else:
             allowed = resampled(self.window.crop(bound).astype(np.float32), grid) > 0
 
         def merit(proposal: Proposal) -> float:
+            """A whole comes before its parts, since points may lie on one part alone."""
             mask = proposal.logits > 0
-            kept = (mask & allowed).sum() / max(1, mask.sum())
-            return float(mask[cells(places, grid)].mean() ** 2 * kept * proposal.score**0.5)
+            cover, area = mask[cells(places, grid)].mean(), max(1, mask.sum())
+            kept = (mask & allowed).sum() / area
+            stability = (proposal.logits > 1).sum() / max(1, (proposal.logits > -1).sum())
+            return float((cover * kept * stability) ** 3 * area**0.3 * proposal.score)
 
         return self._silhouette(max(proposals, key=merit))
 
@@ -151,11 +156,20 @@ def _final(view: View, hull: Hull, key: Silhouette | None) -> Flags:
     return window.paste(snapped(window.picture(), distance, max(2.0, doubt)))
 
 
-def _agreed(points: Floats, silhouettes: Sequence[Silhouette], dissent: float) -> Floats:
-    subject = main_clumps(points[within(points, silhouettes, dissent)])
+def _outlines(
+    pool: ThreadPoolExecutor, sights: Sequence[_Sight], subject: Floats, hull: Hull | None
+) -> list[Silhouette]:
+    return list(pool.map(lambda x: x.of_subject(subject, hull), sights))
+
+
+def _consensus(
+    points: Floats, silhouettes: Sequence[Silhouette], carving: Carving
+) -> tuple[Floats, Hull]:
+    """The points that the silhouettes agree on, and the hull around those."""
+    subject = main_clumps(points[within(points, silhouettes, dissent=0.2)])
     if len(subject) < FEWEST_POINTS:
         raise InputError(f"the network finds no one subject in these photos; {POINT_IT_OUT}")
-    return subject
+    return subject, Hull.carve(subject, silhouettes, carving)
 
 
 def _cover(silhouette: Silhouette, subject: Floats) -> float:
@@ -181,11 +195,6 @@ def _farthest_first(points: Floats, count: int) -> list[int]:
         distances = np.minimum(distances, np.linalg.norm(points - points[chosen[-1]], axis=1))
         distances[chosen[-1]] = -1
     return chosen
-
-
-def _spacing(places: Floats) -> Floats:
-    result: Floats = np.linalg.norm(places - np.median(places, axis=0), axis=1)
-    return result
 
 
 @contextmanager

@@ -80,7 +80,8 @@ def _off_the_support(
         heights = ((points - a) * normal).sum(axis=1) * np.sign(facing) / np.linalg.norm(normal)
         before, behind = heights > thickness, heights < -thickness
         stands = weights[before].sum() > max(3 * weights[behind].sum(), weights.sum() / 30)
-        if stands and (on := np.count_nonzero(~before & ~behind)) > most:
+        on, near = (np.count_nonzero(np.abs(heights) <= k * thickness) for k in (1, 3))
+        if stands and on > max(most, 2 / 3 * near):  # a slice through the subject has a third
             best, most = before, on
     return best
 

@@ -2,7 +2,7 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass
-from typing import Self
+from typing import NamedTuple, Self
 
 import numpy as np
 from scipy import ndimage
@@ -24,15 +24,18 @@ _REACH = 1.8  # that cube's side over the points' extent, as plain parts of a su
 _AROUND = np.ones((3, 3, 3), bool)
 
 
+class Carving(NamedTuple):
+    dissent: float  # the share of the silhouettes that may miss a voxel
+    halvings: int  # of the voxels' side
+
+
 @dataclass(frozen=True)
 class Hull:
     surface: Floats  # [N, 3]: the centres of the outer voxels
     voxel: float  # their side
 
     @classmethod
-    def carve(
-        cls, points: Floats, silhouettes: Sequence[Silhouette], dissent: float, halvings: int
-    ) -> Self:
+    def carve(cls, points: Floats, silhouettes: Sequence[Silhouette], carving: Carving) -> Self:
         """The parts that hold any of the subject's `points`. Each halving redoes the skin."""
         low, high = points.min(axis=0), points.max(axis=0)
         side = _REACH * float((high - low).max())
@@ -48,13 +51,13 @@ class Hull:
             return held
 
         solid = np.ones((_FIRST_SIDE,) * 3, bool)
-        solid[solid] = within(centres(solid), silhouettes, dissent)
-        for _ in range(halvings):
+        solid[solid] = within(centres(solid), silhouettes, carving.dissent)
+        for _ in range(carving.halvings):
             # A part that is thinner than a voxel is found again by its points.
             outer = ndimage.binary_dilation(solid | holding_points(), _AROUND)
             skin = _doubled(outer & ~ndimage.binary_erosion(solid, _AROUND))
             solid, voxel = _doubled(solid), voxel / 2
-            solid[skin] = within(centres(skin), silhouettes, dissent)
+            solid[skin] = within(centres(skin), silhouettes, carving.dissent)
         held = holding_points()
         solid = ndimage.binary_propagation(held, mask=solid | held)
         return cls(centres(solid & ~ndimage.binary_erosion(solid, _AROUND)), voxel)

@@ -25,7 +25,9 @@ class Window:
 
     @classmethod
     def around(cls, view: View, mask: Flags, margin: float) -> Self:
-        """`mask` is not empty, and `margin` is a share of its longer side."""
+        """`margin` is a share of the mask's longer side. With no mask it is the whole photo."""
+        if not mask.any():
+            return cls.whole(view)
         down, across = (np.flatnonzero(mask.any(axis=axis)).tolist() for axis in (1, 0))
         room = 2 + round(margin * max(down[-1] - down[0], across[-1] - across[0]))
         rows, columns = (
@@ -37,6 +39,12 @@ class Window:
     @property
     def shape(self) -> tuple[int, int]:
         return self.rows.stop - self.rows.start, self.columns.stop - self.columns.start
+
+    @property
+    def corners(self) -> Floats:
+        """The places of the top left and the bottom right."""
+        pixels = [[self.columns.start, self.rows.start], [self.columns.stop, self.rows.stop]]
+        return np.divide(pixels, (self.view.camera.width, self.view.camera.height), dtype="f4")
 
     def picture(self) -> Pixels:
         view, size = self.view, (self.view.camera.width, self.view.camera.height)
