@@ -25,6 +25,7 @@ def convert(
     source: Annotated[Path, tyro.conf.arg(metavar="IN")],
     target: Annotated[Path, tyro.conf.arg(metavar="OUT")],
     /,
+    drop_background: Switch = False,
     box: Annotated[_Box | None, tyro.conf.arg(metavar="X Y Z X Y Z")] = None,
     sphere: Annotated[
         tuple[float, float, float, float] | None, tyro.conf.arg(metavar="X Y Z RADIUS")
@@ -46,6 +47,7 @@ def convert(
     Args:
         source: A splat file, or the folder of one.
         target: Ends in .ply, .compressed.ply, .splat, .spz, .sog, .glb, .gltf or .npz.
+        drop_background: Drop the distant shell that holds the sky or a backdrop.
         box: Keep what lies between these two corners.
         sphere: Keep what lies in this sphere.
         min_opacity: Drop Gaussians fainter than this, from 0 to 1.
@@ -65,7 +67,18 @@ def convert(
     from splatwise.editing.edits import Edits, edit
     from splatwise.formats.catalog import check_destination, format_of, load, save
 
-    edits = Edits(box, sphere, min_opacity, drop_strays, sh_degree, upright, rotate, scale, move)
+    edits = Edits(
+        drop_background,
+        box,
+        sphere,
+        min_opacity,
+        drop_strays,
+        sh_degree,
+        upright,
+        rotate,
+        scale,
+        move,
+    )
     with locked_file(check_destination(target, format, overwrite)):
         before = load(source)
         after, dropped = edit(before, edits)

@@ -1,6 +1,6 @@
 """Trimming a model and putting it in its place: what `splatwise convert` can do on the way."""
 
-from dataclasses import dataclass, fields
+from dataclasses import dataclass
 
 import numpy as np
 import torch
@@ -10,6 +10,7 @@ from scipy.spatial.transform import Rotation
 from torch import Tensor
 
 from splatwise.core.activations import sigmoid
+from splatwise.core.background import background
 from splatwise.core.errors import InputError
 from splatwise.core.morton import morton_order
 from splatwise.core.splats import Splats, Vector, moved, with_sh_degree
@@ -25,6 +26,7 @@ _HASH = np.array([0x9E3779B97F4A7C15, 0xC2B2AE3D27D4EB4F, 0x165667B19E3779F9], n
 class Edits:
     """Done in this order. Places are in the world, that is with the model's origin added."""
 
+    drop_background: bool = False
     box: tuple[float, float, float, float, float, float] | None = None  # two opposite corners
     sphere: tuple[float, float, float, float] | None = None  # centre and radius
     min_opacity: float | None = None
@@ -36,12 +38,11 @@ class Edits:
     move: Vector | None = None
 
     def __post_init__(self) -> None:
-        for field in fields(self):
-            value = getattr(self, field.name)
+        for name, value in vars(self).items():
             # A box may be open on some sides.
             numbers = np.array(value or 0, np.float64)
-            if (np.isnan(numbers) if field.name == "box" else ~np.isfinite(numbers)).any():
-                raise InputError(f"{field.name} must be finite, not {value}")
+            if (np.isnan(numbers) if name == "box" else ~np.isfinite(numbers)).any():
+                raise InputError(f"{name} must be finite, not {value}")
         if self.sphere and self.sphere[3] <= 0:
             raise InputError(f"the sphere's radius must be above 0, not {self.sphere[3]}")
         if not 0 <= (self.min_opacity or 0) <= 1:
@@ -115,6 +116,8 @@ def _trimmed(splats: Splats, edits: Edits) -> tuple[Splats, dict[str, int]]:
             raise InputError(f"nothing would be left: all {len(splats):,} Gaussians are {reason}")
         splats = splats[kept]
 
+    if edits.drop_background:
+        keep(~background(splats), "in the background")
     origin = torch.tensor(splats.origin, dtype=torch.float64)
     if edits.box:
         low, high = (origin.new_tensor(edits.box).view(2, 3) - origin).aminmax(dim=0)

@@ -9,6 +9,7 @@ import math
 import numpy as np
 from torch import Tensor
 
+from splatwise.core.background import background
 from splatwise.core.errors import InputError
 from splatwise.core.rules import MIN_ALPHA
 from splatwise.core.splats import Splats
@@ -62,10 +63,12 @@ def visibility(splats: Splats) -> Tensor:
 
 
 def _sample(splats: Splats, rng: np.random.Generator) -> tuple[Array, float]:
-    """Centres [S, 3] drawn by opacity, so that haze counts for little, and their typical size."""
+    """The scene's centres [S, 3], drawn by opacity so that haze counts little, and their size."""
     weights = visibility(splats).double().numpy()
     if not weights.any():
         raise InputError("the model has no visible Gaussians")
+    if (in_scene := weights * ~background(splats).numpy()).any():
+        weights = in_scene
     rows = rng.choice(len(splats), _SAMPLES, p=weights / weights.sum())
     sizes = np.exp(splats.log_scales.numpy()[rows].max(axis=1))
     return splats.means.numpy()[rows].astype(np.float64), float(np.median(sizes))

@@ -2,12 +2,14 @@
 
 import math
 import warnings
+from collections.abc import Sequence
 from dataclasses import replace
 
 import torch
 
-from splatwise.captures import Capture
+from splatwise.captures import Capture, View
 from splatwise.captures.seeding import reseeded
+from splatwise.captures.staging import staging_of
 from splatwise.core.errors import InputError
 from splatwise.core.splats import (
     Splats,
@@ -18,6 +20,10 @@ from splatwise.core.splats import (
 )
 from splatwise.formats import load
 from splatwise.formats.ply import holds_only_points
+from splatwise.training.appearance.matting import Matting
+from splatwise.training.appearance.response import Responses
+from splatwise.training.background.shell import shell_of
+from splatwise.training.background.sky import Sky, find_sky
 from splatwise.training.config import TrainConfig
 from splatwise.training.model import as_splats, named
 from splatwise.training.plan import Plan
@@ -25,6 +31,7 @@ from splatwise.training.recipes import RECIPES
 
 _LOGIT_LIMIT = 16.0  # files may hold infinite logits and log-scales, which no step could move
 _LOG_SCALE_LIMIT = 30.0
+_SHELL_SHARE = 0.1  # of the plan's Gaussians, at most
 
 
 def with_init(
@@ -56,6 +63,30 @@ def starting_splats(
         start = _from_model(given, capture, config, plan.max_gaussians)
     start = as_discs(start) if config.model == "2dgs" else as_ellipsoids(start)
     return replace(start, origin=capture.origin)
+
+
+def sky_for(
+    capture: Capture,
+    views: Sequence[View],
+    config: TrainConfig,
+    plan: Plan,
+    matting: Matting,
+    responses: Responses | None,
+) -> Sky | None:
+    """For a run that starts from seed points. gsplat's recipes would prune a shell as too large."""
+    if config.strategy != "budget" or plan.revision == 1 or config.isolate:
+        return None
+    return find_sky(capture, views, staging_of(capture).up, matting, responses)
+
+
+def with_shell(start: Splats, sky: Sky | None, plan: Plan) -> Splats:
+    """With Gaussians for the sky. Where the cap leaves no room for them, others give way."""
+    if sky is None or not (most := int(_SHELL_SHARE * plan.max_gaussians)):
+        return start
+    shell = replace(shell_of(sky, most), origin=start.origin)
+    kept = min(len(start), plan.max_gaussians - len(shell))
+    start = start[torch.arange(kept) * len(start) // kept]
+    return Splats.join([start, as_discs(shell) if start.flat else shell])
 
 
 def _from_points(capture: Capture, config: TrainConfig, plan: Plan) -> Splats:
