@@ -20,12 +20,17 @@ SUBJECT = "subject"  # the folder of masks within a run's
 SUBJECT_FILES = f"{SUBJECT}/**/*.png"
 
 
+def subject_files(config: TrainConfig) -> list[str]:
+    """The masks that the run will write. Any other run leaves them, as they may be its `masks`."""
+    return [SUBJECT_FILES] if config.isolate and not config.masks else []
+
+
 def with_subject(capture: Capture, folder: Path, config: TrainConfig, *, resume: bool) -> Capture:
     """With the subject's masks on its views, if the run in `folder` is to find them.
 
     They are kept there, so a resumed run needs no network. Every rank calls this.
     """
-    if not config.isolate or config.masks:
+    if not subject_files(config):
         return capture
     ranks = Ranks.current()
     with ranks.together():

@@ -24,6 +24,7 @@ from splatwise.priors.subject.guess import (
     FEWEST_POINTS,
     POINT_IT_OUT,
     circled,
+    lifted,
     main_clumps,
     pointed_out,
 )
@@ -69,6 +70,8 @@ def find_masks(
             chosen = _Sight.of(network, Window.whole(view)).answer(prompt)
             points = points[np.equal(*chosen.test(points))]  # on its mask, or out of its frame
             subject = pointed_out(points, chosen)
+            spread = lifted(chosen, subject)
+            points, subject = np.vstack([points, spread]), np.vstack([subject, spread])
         else:
             subject, network = circled(points, views), sam.Network(model)
 

@@ -3,6 +3,7 @@
 from collections.abc import Sequence
 
 import numpy as np
+import torch
 from numpy.typing import NDArray
 from scipy.sparse import coo_array
 from scipy.sparse.csgraph import connected_components
@@ -54,6 +55,22 @@ def pointed_out(points: Floats, silhouette: Silhouette) -> Floats:
     sizes = np.bincount(clumps)
     sizeable = np.flatnonzero(sizes >= sizes.max() / 5)
     return points[clumps == min(sizeable, key=lambda x: distances[clumps == x].min())]
+
+
+def lifted(silhouette: Silhouette, subject: Floats) -> Floats:
+    """Points spread over a mask, each as far off as the nearest of the subject's in the photo.
+
+    They speak for its plain parts, which have no points. The lens's distortion is ignored.
+    """
+    camera, mask = silhouette.view.camera, silhouette.mask
+    step = max(1, round((mask.sum() / len(subject)) ** 0.5))
+    pixels = (np.argwhere(mask[::step, ::step])[:, ::-1] * step + 0.5).astype(np.float32)
+    rotation, eye = np.hsplit(camera.camtoworld[:3].numpy(), [3])
+    rays = camera.rays(torch.from_numpy(pixels)).numpy() @ rotation.T
+    distances = np.linalg.norm(subject - eye.T, axis=1, keepdims=True)
+    nearest = KDTree((subject - eye.T) / distances).query(rays)[1]
+    result: Floats = eye.T + rays * distances[nearest]
+    return result
 
 
 def main_clumps(points: Floats) -> Floats:
