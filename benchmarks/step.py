@@ -62,6 +62,8 @@ def runs_of(
     cases = {
         "plain": (capture, config),
         "exposure": (capture, replace(config, exposure=True)),
+        "appearance": (capture, replace(config, appearance="on")),
+        "robust": (capture, replace(config, robust=True)),
         "poses": (capture, replace(config, refine_poses=True)),
         "depth": (capture, replace(config, depth=folder / "depth", depth_kind="metric")),
         "fisheye": (fisheye(False), config),

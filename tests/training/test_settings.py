@@ -10,7 +10,8 @@ import numpy as np
 import pytest
 
 from splatwise import InputError, TrainConfig
-from splatwise.training.config import LearningRates, check_together
+from splatwise.training.config import LearningRates
+from splatwise.training.conflicts import check_together
 from splatwise.training.settings import flattened, read_toml, to_toml
 from tests.fuzzing import WARNINGS, fuzz, mangled, reworded
 

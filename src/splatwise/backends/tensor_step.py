@@ -9,6 +9,7 @@ from torch import Tensor
 from torch.nn.functional import pad
 
 from splatwise.backends import bands
+from splatwise.backends.gains import times_gains
 from splatwise.backends.interface import (
     Backend,
     Footprint,
@@ -79,8 +80,7 @@ class TensorStepper:
         self.read(name).copy_(whole)
 
     def has_kernel_for(self, view: RenderView, target: LossTarget) -> bool:
-        as_it_is = target.photo.shape[2] == 3 or (view.background is None and not target.masked)
-        return as_it_is and target.gains is None
+        return target.photo.shape[2] == 3 or (view.background is None and not target.masked)
 
     def draw(self, view: RenderView) -> "_Drawing":
         return _Drawing(self, view)
@@ -129,7 +129,17 @@ class _Drawing:
         return ViewResult(not_finite, score_value, d_camera, d_features, screen)
 
     def _l1_ssim_loss(self, target: LossTarget) -> tuple[Tensor, Tensor | None]:
-        image = self._planes[0].detach().requires_grad_()
+        if target.gains is None:
+            return self._compared(self._planes[0], target)
+        (exposed,), pullback = times_gains(self._planes[0], target.gains)
+        score, d_exposed = self._compared(exposed, target)
+        assert d_exposed is not None
+        d_image, d_gains = pullback(d_exposed)
+        target.gains.backward(d_gains)
+        return score, d_image
+
+    def _compared(self, image: Tensor, target: LossTarget) -> tuple[Tensor, Tensor | None]:
+        image = image.detach().requires_grad_()
         photo = to_floats(target.photo.to(image.device, non_blocking=True)[None, ..., :3])
         (score,), pullback = self._stepper.backend.l1_ssim_loss(
             image, photo, target.l1_weight, target.ssim_weight

@@ -22,7 +22,8 @@ from splatwise.core.errors import InputError
 from splatwise.core.files import atomic_write
 from splatwise.core.unpacking import FormatError, decoding
 from splatwise.training.appearance.response import LIMITS, Responses
-from splatwise.training.config import TrainConfig, check_together
+from splatwise.training.config import TrainConfig
+from splatwise.training.conflicts import check_together
 from splatwise.training.plan import REVISION, Plan
 from splatwise.training.settings import to_table, updated
 from splatwise.version import SPLATWISE_VERSION

@@ -5,7 +5,6 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Literal
 
-from splatwise.core.errors import InputError
 from splatwise.core.ranges import check_range
 from splatwise.training.field_types import conform_fields
 
@@ -140,27 +139,6 @@ class TrainConfig:
             check_range(f"lr.{name}", rate, 0, _MOST_RATE)
         for name, (low, high) in _RANGES.items():
             check_range(name, getattr(self, name), low, high)
-
-
-def check_together(config: TrainConfig) -> None:
-    """Refuse a setting that needs another. Apart, since a file may leave the other to a flag."""
-    flat, has_budget = config.model == "2dgs", config.strategy != "default"
-    has_masks = config.masks or config.auto_masks or config.isolate
-    for name, given, needed, met in [
-        ("antialiased", config.antialiased, "the model 3dgs", not flat),
-        ("quality", config.quality != "standard", "the strategy budget or mcmc", has_budget),
-        ("lr.shN", config.lr.shN, "an sh_degree above 0", config.sh_degree),
-        ("lr.exposure", config.lr.exposure, "exposure", config.exposure),
-        ("lr.poses", config.lr.poses, "refine_poses", config.refine_poses),
-        ("mask_mode", config.mask_mode != "ignore", "masks", has_masks),
-        ("depth_kind", config.depth_kind != "auto", "depth", config.depth),
-        ("depth_weight", config.depth_weight, "depth", config.depth),
-        ("eval_steps", config.eval_steps, "eval", config.eval),
-    ]:
-        if given and not met:
-            raise InputError(f"{name} has no effect without {needed}")
-    if config.isolate and config.background not in ("random", TrainConfig.background):
-        raise InputError("background has no effect with isolate, which leaves nothing behind")
 
 
 _MOST_RATE, _MOST_WEIGHT = 10, 10**6  # far past any use, and short of overflowing the model

@@ -32,7 +32,8 @@ from splatwise.training.appearance.calibration import calibrate
 from splatwise.training.appearance.response import Responses
 from splatwise.training.autosave import Autosave
 from splatwise.training.checkpoint import Checkpoint, Header, write_checkpoint
-from splatwise.training.config import TrainConfig, check_together
+from splatwise.training.config import TrainConfig
+from splatwise.training.conflicts import check_together
 from splatwise.training.densify.base import Densifier
 from splatwise.training.densify.strategy import Strategy
 from splatwise.training.held_out import evaluate
@@ -324,6 +325,11 @@ class Trainer:
         if wanted == "none" or (wanted == "auto" and (self.config.exposure or own.modules)):
             return None
         found = calibrate(self._views, points, self._matting)
+        if wanted == "on" and not found.spread:
+            warnings.warn(
+                "appearance has no effect: no seed point has other colours in two photos",
+                stacklevel=4,
+            )
         return found.responses if wanted == "on" or found.differ else None
 
     def _workload(self, gaussians: int, start: Splats, own: OwnParts) -> Workload:

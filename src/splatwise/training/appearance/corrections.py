@@ -12,9 +12,8 @@ from dataclasses import replace
 import torch
 from torch import Tensor
 
-from splatwise.backends.interface import Gradients
+from splatwise.backends.gains import times_gains
 from splatwise.backends.step import LossTarget
-from splatwise.core.buffers import product
 from splatwise.core.camera import Camera
 from splatwise.core.geometry import combine, rotate
 from splatwise.ops.stages import differentiable
@@ -119,17 +118,9 @@ class PoseRefinement(_Corrections):
 
 
 def _times(image: Tensor, gains: Tensor) -> Tensor:
-    """`image * gains`, with the gains repeated so that loops run along whole rows."""
-    row = gains.detach().to(image.device).repeat(image.shape[1], 1)
-
-    def pullback(gradient: Tensor) -> Gradients:
-        return product(gradient, row), _column_sums(_column_sums(product(gradient, image)))
-
-    return differentiable(lambda: ([product(image, row)], pullback), (image, gains))[0]
+    return differentiable(lambda: times_gains(image, gains), (image, gains))[0]
 
 
 def _column_sums(rows: Tensor) -> Tensor:
-    """`rows.sum(0)` on the CPU, in an order that does not follow the thread count."""
-    if not rows.is_cpu:
-        return rows.detach().sum(0).cpu()
+    """`rows.sum(0)`, in an order that does not follow the thread count."""
     return torch.from_numpy(rows.detach().numpy().sum(0))

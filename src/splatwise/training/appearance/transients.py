@@ -1,4 +1,4 @@
-"""Leaving out what a photo shows and the model does not, after RobustNeRF (Sabour et al., 2023).
+"""Discounting what a photo shows and the model does not, after RobustNeRF (Sabour et al., 2023).
 
 The model learns what most photos agree on long before it can draw what one alone shows. A
 passer-by is then a whole patch of the wrong colour, while detail that is yet to be learned is
@@ -9,23 +9,29 @@ import numpy as np
 import torch
 from numpy.typing import NDArray
 from scipy.ndimage import binary_dilation, binary_opening
+from torch import Tensor
 from torch.nn.functional import avg_pool2d
 
+from splatwise.backends.interface import Gradients
 from splatwise.backends.step import LossTarget
-from splatwise.core.buffers import copy_of
+from splatwise.core.buffers import copy_of, product
+from splatwise.ops.stages import differentiable
 from splatwise.rendering.planes import Render
 from splatwise.training.appearance.base import ImageModule
 from splatwise.training.sample import Sample
 
 _CELLS = 64  # along the longer side, about
-_FROM = 0.05  # of the run; before that, all of the model is wrong
+_FROM = 0.15  # of the run; before that, all of the model is wrong
 _USUAL, _TIMES = 0.7, 3.0  # a cell is wrong at so many times this quantile of its photo's errors,
 _FIRST_ERROR, _LAST_ERROR = 0.15, 0.05  # and never below an error that falls over the run
+# At zero, a blank wall that has no Gaussians yet would never get any. Adam is blind to the size of
+# gradients, so what is wrong in every photo is still learned; what others contradict is outvoted.
+_WEIGHT = 0.1
 _PATCH = np.ones((3, 3), bool)
 
 
 class Transients(ImageModule):
-    """As `Mask`, with a mask that is found anew from each render."""
+    """Turns down the gradient in patches that are found anew from each render."""
 
     def forward(self, render: Render, sample: Sample) -> None:
         if sample.progress < _FROM:
@@ -37,15 +43,22 @@ class Transients(ImageModule):
         moved = _moved(np.abs(cells.numpy(force=True)).max(0), sample.progress)
         if not moved.any():
             return
-        rows = np.float32(~moved).repeat(3 * side, 1)[:, : 3 * width]
+        rows = np.where(moved, np.float32(_WEIGHT), 1).repeat(3 * side, 1)[:, : 3 * width]
         weights = torch.from_numpy(rows.repeat(side, 0)[:height]).view(height, width, 3)
         weights = weights.to(sample.device, non_blocking=True)
-        render.color, sample.photo = render.color * weights, sample.photo * weights
+        render.color = _with_gradient_times(render.color, weights)
         kept = weights[..., :1]
         sample.mask = kept if sample.mask is None else sample.mask * kept  # for other losses
 
     def fused(self, target: LossTarget, sample: Sample) -> LossTarget | None:
         return target if sample.progress < _FROM else None
+
+
+def _with_gradient_times(image: Tensor, weights: Tensor) -> Tensor:
+    def pullback(gradient: Tensor | None) -> Gradients:
+        return [None if gradient is None else product(gradient, weights)]
+
+    return differentiable(lambda: ([image.detach()], pullback), [image])[0]
 
 
 def _moved(errors: NDArray[np.float32], progress: float) -> NDArray[np.bool_]:

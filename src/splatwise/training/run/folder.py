@@ -28,7 +28,8 @@ from splatwise.core.signals import HeldSignals
 from splatwise.core.splats import Splats
 from splatwise.formats.ply import write_ply
 from splatwise.training.checkpoint import CHECKPOINT, read_header
-from splatwise.training.config import TrainConfig, check_together
+from splatwise.training.config import TrainConfig
+from splatwise.training.conflicts import check_together
 from splatwise.training.isolation import SUBJECT_FILES, with_subject
 from splatwise.training.provenance import check_settings
 from splatwise.training.run.log import Log
