@@ -29,7 +29,8 @@ def background(splats: Splats) -> Tensor:
         middle = np.median(points[sizes <= np.quantile(sizes, _FINEST)], axis=0)
         inside = _inner_radius(points - middle)
         means = means - means.new_tensor(middle)
-    return (means.norm(dim=1) > inside).to(splats.means.device)
+    far: Tensor = means.norm(dim=1) > inside
+    return far.to(splats.means.device)
 
 
 def without_background(splats: Splats) -> Splats:

@@ -31,7 +31,7 @@ def clouds(color=BLUE):
 
 
 def over_ground(sky):
-    """A chequered square that is 16 across, and the sky all round it."""
+    """A chequered disc of radius 8, and the sky all round it."""
 
     def surroundings(eye, rays):
         colors, distance = sky(eye, rays)

@@ -35,7 +35,7 @@ def haze(model: GaussianModel, sky: Sky) -> Tensor:
 def _in_air(points: Tensor, colors: Tensor, thin: Tensor, sky: Sky) -> Tensor:
     """What is `thin` and stands out from the sky may be a wire, too fine for a thumbnail."""
     points = points.T.contiguous().T  # as `pixels_of` reads them
-    in_sight, before_sky = torch.zeros(2, len(points), dtype=torch.int16)
+    in_sight, before_sky = torch.zeros(2, len(points), dtype=torch.int16).unbind()
     for thumbnail in sky.thumbnails:
         index, seen = pixels_of(thumbnail.camera, points)
         ids = (seen & thumbnail.free.index_select(0, index)).nonzero()[:, 0]

@@ -38,7 +38,7 @@ _LEAST_BACKDROP = 0.15  # of the typical photo
 _LEAST_ABOVE = 0.7  # of a patch of sky; from a height, haze goes on below the horizon
 _MOST_RAYS = 400
 _DEPTHS = (0.5, 0.7, 1.0, 1.4, 2.0, 3.0)  # to try for a wall, times that of the seed points
-_DECISIVE = 1.3  # the ratio of two depths' errors
+_ODDS, _DAYLIGHT_ODDS = 1.3, 0.85  # that a patch needs; a room's walls have from 0.6 to 1
 _NOISE = 0.5 / 255
 _LEAST_DAYLIGHT = 0.4  # of a patch; the rest may be cloud
 
@@ -125,7 +125,8 @@ def _sightings(thumbnails: Sequence[Thumbnail], points: Tensor) -> Tensor:
 def _distances(thumbnails: Sequence[Thumbnail], points: Tensor) -> Tensor:
     """[V]: the median from each camera to the points."""
     eyes = torch.from_numpy(eyes_of([x.camera for x in thumbnails])).float()
-    return (points[:: len(points) // 1000 + 1] - eyes[:, None]).norm(dim=2).median(dim=1).values
+    distances: Tensor = (points[:: len(points) // 1000 + 1] - eyes[:, None]).norm(dim=2)
+    return distances.median(dim=1).values
 
 
 def _candidates(capture: Capture, eyes: Tensor, thumbnails: Sequence[Thumbnail]) -> Sky:
@@ -188,7 +189,7 @@ def _is_sky(patch: Sky, points: Tensor, up: Vector) -> bool:
         return False
     daylight = _is_daylight(patch.colors).float().mean() > _LEAST_DAYLIGHT
     some = patch.only(torch.arange(0, len(heights), len(heights) // _MOST_RAYS + 1))
-    return _odds_of_infinity(some, points) > (1 / _DECISIVE if daylight else _DECISIVE)
+    return _odds_of_infinity(some, points) > (_DAYLIGHT_ODDS if daylight else _ODDS)
 
 
 def _odds_of_infinity(patch: Sky, points: Tensor) -> float:
