@@ -24,6 +24,7 @@ from splatwise.core.errors import InputError
 from splatwise.core.output import locked, locked_file
 from splatwise.formats import save
 from splatwise.priors import network
+from splatwise.priors.subject import files as subject
 from splatwise.sfm import folder as sfm
 from splatwise.training.run import folder as run_folder
 from tests.captures.builders import save_photo, small_model
@@ -41,6 +42,8 @@ COMMANDS = {
     "render": ("render MODEL -o OUT --frames 3 --width 8", "--frames 2 --width 10"),
     "render a video": ("render MODEL -o OUT.mp4 --frames 3 --width 8", "--width 10"),
     "depth": ("depth CAPTURE -o OUT --backend cpu --model a", "--model ab"),
+    "masks": ("masks CAPTURE -o OUT --model a", "--model ab"),
+    "train on the subject": ("train CAPTURE -o OUT --steps 2 --isolate", "--seed 1"),
     "fit-image": ("fit-image PHOTO -o OUT --steps 1", "--seed 1"),
     "convert": ("convert MODEL OUT.ply", "--scale 2"),
 }
@@ -48,7 +51,7 @@ COMMANDS = {
 
 @pytest.fixture(autouse=True)
 def _quick_parts(monkeypatch, request):
-    """Stand-ins for the solver, which poses all but `blank` photos, the network and the plot."""
+    """Stand-ins for the solver, which poses all but `blank` photos, the networks and the plot."""
 
     def solve(work, job, *_):
         names = [name for names in job["cameras"] for name in names if "blank" not in name]
@@ -57,7 +60,12 @@ def _quick_parts(monkeypatch, request):
     def load(name, backend):
         return SimpleNamespace(map_of=lambda view: np.full((2, 2), len(name), np.float32))
 
+    def find_masks(views, points, deliver, model, hint):
+        for view in views:
+            deliver(view, np.ones((3 * len(model), 4 * len(model)), bool))
+
     monkeypatch.setattr(sfm, "solve_in_child", solve)
+    monkeypatch.setattr(subject, "find_masks", find_masks)
     monkeypatch.setattr(network, "Network", load)
     monkeypatch.setattr(run_folder, "write_plot", lambda path, *_: path.touch())
     monkeypatch.setattr(extras, "find_spec", lambda module: True)
@@ -246,7 +254,7 @@ def test_with_no_room_for_a_checkpoint_the_model_goes_elsewhere(
     assert kept.read_bytes() == (tmp_path / "run/splats.ply").read_bytes()
 
 
-@pytest.mark.parametrize("name", ["train", "eval", "render", "depth"])
+@pytest.mark.parametrize("name", ["train", "eval", "render", "depth", "masks"])
 def test_an_output_among_a_captures_photos_is_refused(inputs, tmp_path, capsys, name):
     copy = shutil.copytree(inputs["CAPTURE"], tmp_path / "capture")
     paths = inputs | {"CAPTURE": copy, "OUT": copy / "images/out"}
@@ -261,7 +269,7 @@ def test_a_missing_path_is_reported_without_torch(tmp_path):
         *("eval missing . -o out", "eval . missing -o out", "render . --capture missing"),
         *("train . -o out --masks missing", "train . -o out --config missing"),
         *("train missing -o . --resume", "train . -o missing --resume"),
-        *("convert missing out.ply", "info missing", "view missing"),
+        *("convert missing out.ply", "info missing", "view missing", "masks missing"),
     ]
     script = (
         "import sys; from splatwise.cli import main\n"
@@ -271,5 +279,5 @@ def test_a_missing_path_is_reported_without_torch(tmp_path):
     command = [sys.executable, "-c", script, *lines]
     result = subprocess.run(command, cwd=tmp_path, capture_output=True, text=True)
     assert result.returncode == 0, result.stderr
-    assert ["missing" in line for line in result.stderr.splitlines()][:-1] == [True] * 14
+    assert ["missing" in line for line in result.stderr.splitlines()][:-1] == [True] * 15
     assert not list(tmp_path.iterdir())

@@ -5,6 +5,7 @@ from dataclasses import replace
 from pathlib import Path
 
 import torch
+from scipy import ndimage
 
 from splatwise.captures import Capture, View
 from splatwise.captures.masks import masks_for, read_kept
@@ -61,8 +62,13 @@ def matting_for(capture: Capture, views: Sequence[View], config: TrainConfig) ->
 
 def on_subject(capture: Capture, masks: Mapping[View, Path]) -> Capture:
     """With only the points that the masks agree on."""
-    views = [view for view in photos_of(capture) if view in masks]
-    silhouettes = (Silhouette(view, read_kept(masks[view])[..., 0] > 127) for view in views)
+
+    def widened(view: View) -> Silhouette:
+        """Any point of a surface is on the outline in some photos, and masks err inwards."""
+        mask = read_kept(masks[view])[..., 0] > 127
+        return Silhouette(view, ndimage.maximum_filter(mask, 5 + max(mask.shape) // 800 * 2))
+
+    silhouettes = (widened(view) for view in photos_of(capture) if view in masks)
     kept = torch.from_numpy(within(capture.points.numpy(), silhouettes))
     if not kept.any():
         raise InputError("no seed point lies within the masks, so they show no one subject")

@@ -48,6 +48,7 @@ _MOST_THREADS = 8  # each holds the network's activations
 _CLICKS = 5
 _MARGIN = 0.1  # around the subject, as a share of its size
 _LEAST_COVER = 0.85  # the share of the subject's points that a sound mask holds
+_LEAST_OVERLAP = 0.3  # of what the user chose and what came of it
 _DOUBT = 1 / 128  # how far off the network's outline may be, as a share of its window
 _HULL_DOUBT = 3.0  # and the hull's, in voxels
 
@@ -81,6 +82,11 @@ def find_masks(
         found = _outlines(pool, sights, subject, None)
         subject, hull = _consensus(points, found, _ROUGH)
         subject, hull = _consensus(points, _outlines(pool, sights, subject, hull), _ROUGH)
+        if hint and _overlap(chosen.mask, hull.draw(chosen.view)) < _LEAST_OVERLAP:
+            raise InputError(
+                f"what was pointed out in {chosen.view.name} is not found in the other photos; "
+                "try a box around the whole of it"
+            )
 
         cropped = [Window.around(x, hull.draw(x), _MARGIN) for x in _spread(views, subject, _KEYS)]
         sights = _each(pool, "Outlining it", look, cropped)
@@ -178,6 +184,11 @@ def _consensus(
 def _cover(silhouette: Silhouette, subject: Floats) -> float:
     framed, on = silhouette.test(subject)
     return float(on.sum() / max(1, framed.sum()))
+
+
+def _overlap(first: Flags, second: Flags) -> float:
+    """Intersection over union (IoU)."""
+    return float((first & second).sum() / (first | second).sum())
 
 
 def _spread(views: Sequence[View], subject: Floats, count: int) -> list[View]:

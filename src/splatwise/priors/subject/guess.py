@@ -45,12 +45,17 @@ def circled(points: Floats, views: Sequence[View]) -> Floats:
 
 def pointed_out(points: Floats, silhouette: Silhouette) -> Floats:
     """The nearest sizeable clump of the points on one mask, as the rest are hidden behind it."""
-    view, points = silhouette.view, points[silhouette.test(points)[1]]
+    view, mask, points = silhouette.view, silhouette.mask, points[silhouette.test(points)[1]]
+    if np.concatenate([mask[0], mask[-1], mask[:, 0], mask[:, -1]]).mean() > 0.5:
+        raise InputError(
+            f"what was pointed out fills the border of {view.name}, as a backdrop does; "
+            "choose a photo that shows all of the subject"
+        )
     if len(points) < FEWEST_POINTS:
         raise InputError(f"too few 3D points lie on what was pointed out in {view.name}")
     distances = np.linalg.norm(points - eyes_of([view.camera]), axis=1)
     near = float(np.quantile(distances, 0.1))
-    width = near * silhouette.mask.sum() ** 0.5 / float(view.camera.K[0, 0])
+    width = near * mask.sum() ** 0.5 / float(view.camera.K[0, 0])
     clumps = _clumps(points, width / 5)
     sizes = np.bincount(clumps)
     sizeable = np.flatnonzero(sizes >= sizes.max() / 5)
