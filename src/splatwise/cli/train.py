@@ -68,6 +68,7 @@ def command_for(arguments: Sequence[str]) -> Callable[..., None]:
                 raise InputError(f"{name} is {path}, which does not exist")
 
         from splatwise.core.ranks import process_group
+        from splatwise.training.isolation import subject_files
         from splatwise.training.run.folder import check_run
         from splatwise.training.run.place import discard_poses, workplace
 
@@ -78,7 +79,8 @@ def command_for(arguments: Sequence[str]) -> Callable[..., None]:
 
             address = Address(LOOPBACK if host is None else host, port)
             viewer = watch_at(address, capture.absolute().name)
-        with process_group(), workplace(output, overwrite=overwrite, resume=resume) as work:
+        place = workplace(output, overwrite=overwrite, resume=resume, extra=subject_files(settings))
+        with process_group(), place as work:
             check_run(work, settings, resume=resume)
             posed, solved = _posed_capture(capture, output, work, settings, overwrite)
             metrics = run_training(posed, work, settings, resume=resume, viewer=viewer)

@@ -15,6 +15,7 @@ from splatwise.training.appearance.base import ImageModule
 from splatwise.training.appearance.corrections import Exposure, PoseRefinement
 from splatwise.training.appearance.matting import ImageCircle, Matting
 from splatwise.training.appearance.transients import Transients
+from splatwise.training.background.sky import Sky
 from splatwise.training.component import ImageComponent, Stateful
 from splatwise.training.config import TrainConfig
 from splatwise.training.densify.base import Densifier
@@ -73,6 +74,7 @@ class Parts:
         matting: Matting,
         priors: Priors | None,
         device: torch.device,
+        sky: Sky | None = None,
     ) -> None:
         recipe, ranks = RECIPES[config.strategy], Ranks.current()
         cameras = [view.camera for view in views]
@@ -82,7 +84,9 @@ class Parts:
             self.densifier: Densifier = StrategyDensifier(own.densifier, device)
         else:
             seed = config.seed ^ ranks.own
-            self.densifier = own.densifier or recipe.densifier(FreeSpace(cameras, points), seed)
+            self.densifier = own.densifier or recipe.densifier(
+                FreeSpace(cameras, points, sky), seed
+            )
         self.schedule.plan = plan
         self.densifier.plan = replace(plan, max_gaussians=ranks.share(plan.max_gaussians))
 

@@ -47,7 +47,7 @@ from splatwise.training.recipes import RECIPES
 from splatwise.training.revisions import as_begun
 from splatwise.training.schedules import Schedule
 from splatwise.training.split import split_for
-from splatwise.training.start import starting_splats, with_init
+from splatwise.training.start import sky_for, starting_splats, with_init, with_shell
 from splatwise.training.state import TrainState
 from splatwise.training.step.backend_selection import Workload, choose_backend, describe_backend
 from splatwise.training.step.planes import PlaneLayout
@@ -301,7 +301,10 @@ class Trainer:
         if (last := max(config.eval_steps, default=0)) > plan.steps:
             raise InputError(f"eval_steps has {last}, but the run has {plan.steps} steps")
 
-        start = starting_splats(capture, given, config, plan)
+        start, sky = starting_splats(capture, given, config, plan), None
+        if given is None and own.densifier is None:
+            sky = sky_for(capture, views, config, plan, self._matting, self._responses)
+        seeds, start = start.means, with_shell(start, sky, plan)
         del given  # of which `start` may be a copy
         # A cap that only stands for the machine's memory gives way to the device's limit.
         firm = saved or config.max_gaussians or recipe.has_budget
@@ -314,7 +317,7 @@ class Trainer:
             backend = backend_for(torch.empty(0, device=device))
             room = backend.most_gaussians(work.pixels, work.channels)
             plan = replace(plan, max_gaussians=min(plan.max_gaussians, room))
-            parts = Parts(own, config, plan, views, start.means, self._matting, priors, device)
+            parts = Parts(own, config, plan, views, seeds, self._matting, priors, device, sky)
             self._train_state = TrainState(start, views, config, plan, parts)
         self._staging = staging_of(capture, antialiased=config.antialiased)
         return plan

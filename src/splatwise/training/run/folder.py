@@ -30,7 +30,7 @@ from splatwise.formats.ply import write_ply
 from splatwise.training.checkpoint import CHECKPOINT, read_header
 from splatwise.training.config import TrainConfig
 from splatwise.training.conflicts import check_together
-from splatwise.training.isolation import SUBJECT_FILES, with_subject
+from splatwise.training.isolation import subject_files, with_subject
 from splatwise.training.provenance import check_settings
 from splatwise.training.run.log import Log
 from splatwise.training.run.plot import write_plot
@@ -40,7 +40,7 @@ from splatwise.training.trainer import StepReport, Trainer
 SETTINGS, LOG, PLOT = "config.toml", "log.jsonl", "plot.png"
 POSES, EXPOSURES = "poses.json", "exposures.json"
 _ABOUT_THE_MODEL = (METRICS, PLOT, POSES, EXPOSURES, PICTURE_FILES)
-RESULTS = (MODEL, CHECKPOINT, SETTINGS, LOG, SUBJECT_FILES, *_ABOUT_THE_MODEL)
+RESULTS = (MODEL, CHECKPOINT, SETTINGS, LOG, *_ABOUT_THE_MODEL)
 
 # Entered around the training loop. What it yields is called after every step.
 Watch = Callable[[Trainer], AbstractContextManager[Callable[[StepReport], None]]]
@@ -52,7 +52,7 @@ def check_run(folder: Path, config: TrainConfig, *, resume: bool) -> None:
     if resume:
         check_settings(config, read_header(checkpoint).config, checkpoint)
     check_together(config)
-    if config.isolate and not (config.masks or resume):
+    if subject_files(config) and not resume:
         extras.require("masks", "--isolate")
     with use_backend(chosen_name() if config.backend is None else config.backend):
         pass
