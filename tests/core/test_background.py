@@ -7,7 +7,7 @@ import pytest
 import torch
 from torch.nn.functional import normalize
 
-from splatwise import Splats, load
+from splatwise import Splats, load, save
 from splatwise.core.background import background
 from splatwise.editing.edits import Edits, edit, strays
 from splatwise.editing.framing import orbit_around
@@ -55,3 +55,20 @@ def test_it_is_neither_stray_nor_framed():
     orbit, alone = orbit_around(splats), orbit_around(scene())
     assert orbit.distance == pytest.approx(alone.distance, rel=0.1)
     assert np.abs(orbit.target).max() < 0.5
+
+
+def test_info_measures_the_scene(tmp_path, capsys):
+    facts = []
+    for splats in (under_a_sky(), scene()):
+        save(tmp_path / "model.ply", splats, overwrite=True)
+        assert splatwise("info", tmp_path / "model.ply") == 0
+        facts.append(capsys.readouterr().out.split("Bounds"))
+    assert "Background  300 of them" in facts[0][0]
+    assert facts[0][1] == facts[1][1]
+
+
+def test_in_a_compressed_ply_it_coarsens_only_the_largest_gaussians(tmp_path):
+    got = load(KINDS["compressed"].write(tmp_path, under_a_sky()))
+    finest = scene().log_scales.amax(dim=1).argsort()[:256]
+    offsets = scene().means[finest, None] - got.means
+    assert offsets.abs().amax(dim=2).amin(dim=1).max() < KINDS["compressed"].means

@@ -46,11 +46,13 @@ def info(path: Annotated[Path, tyro.conf.arg(metavar="PATH")], /) -> None:
 def _model_facts(file: Path) -> Facts:
     from splatwise.core.activations import sigmoid
     from splatwise.core.attributes import summary
+    from splatwise.core.background import without_background
     from splatwise.core.unpacking import META
     from splatwise.formats import load
 
     splats = load(file)
-    staging = splats.staging
+    staging, scene = splats.staging, without_background(splats)
+    far = len(splats) - len(scene)
     parts = file.parent.iterdir() if file.name == META else [file]
     kind = " discs (2DGS)" if splats.flat else ", antialiased" if staging.antialiased else ""
     facts = {
@@ -59,13 +61,14 @@ def _model_facts(file: Path) -> Facts:
         "Gaussians": f"{len(splats):,}{kind}",
         "SH degree": str(splats.sh_degree),
         **({"Attributes": summary(splats.attributes)} if splats.attributes else {}),
-        **_bounds(splats.means, splats.origin),
+        **({"Background": f"{far:,} of them, left out of what follows"} if far else {}),
+        **_bounds(scene.means, scene.origin),
     }
     if staging.crs:
         facts["CRS"] = staging.crs
     if len(splats):
-        facts["Radius"] = _spread(splats.log_scales.amax(dim=1).exp())
-        facts["Opacity"] = _spread(sigmoid(splats.opacity_logits))
+        facts["Radius"] = _spread(scene.log_scales.amax(dim=1).exp())
+        facts["Opacity"] = _spread(sigmoid(scene.opacity_logits))
     facts["Up"] = _point(staging.up, 3) if staging.up else "not recorded"
     if view := staging.view:
         decimals = _decimals(math.dist(view.eye, view.target))

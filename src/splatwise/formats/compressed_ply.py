@@ -9,6 +9,7 @@ from numpy.typing import NDArray
 from torch import Tensor
 
 from splatwise.core.activations import sigmoid
+from splatwise.core.background import background
 from splatwise.core.morton import morton_order
 from splatwise.core.splats import Splats, as_ellipsoids, rgb_to_sh, sh_to_rgb
 from splatwise.core.unpacking import FormatError
@@ -33,7 +34,7 @@ def encode_compressed_ply(splats: Splats) -> bytes:
     """The file's bytes, in Morton order, for float32 Gaussians on the CPU."""
     comments = metadata.to_comments(metadata.of(splats))
     comments += ["SplatRenderMode: 2dgs"] * splats.flat  # as PlayCanvas marks them
-    splats = as_ellipsoids(splats)[morton_order(splats.means)]
+    splats = as_ellipsoids(splats)[_order(splats)]
 
     position_bounds, positions = _within_chunks(splats.means)
     scale_bounds, scales = _within_chunks(
@@ -91,6 +92,17 @@ def decode_compressed_ply(ply: Ply) -> Splats:
         sh0=rgb_to_sh(torch.from_numpy(rgb[:, None, :3])).numpy(),
         shN=rest,
     )
+
+
+def _order(splats: Splats) -> Tensor:
+    """Morton's, with any background last, as it makes the steps of its chunks very coarse."""
+    order, rank = morton_order(splats.means), 2 * background(splats)
+    if rank.any():
+        # One chunk has to hold some of the scene too. Its largest Gaussians mind that least.
+        sizes = splats.log_scales.amax(dim=1).masked_fill(rank > 0, -torch.inf)
+        rank[sizes.argsort(descending=True, stable=True)[: int((rank == 0).sum()) % _CHUNK]] = 1
+        order = order[rank[order].argsort(stable=True)]
+    return order
 
 
 def _within_chunks(values: Tensor) -> tuple[Tensor, Tensor]:

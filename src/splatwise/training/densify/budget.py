@@ -9,6 +9,7 @@ from splatwise.core.activations import sigmoid
 from splatwise.core.geometry import quat_to_rotmat
 from splatwise.core.morton import morton_order
 from splatwise.core.ranks import Ranks
+from splatwise.training.background.air import haze
 from splatwise.training.densify.base import Densifier
 from splatwise.training.densify.floaters import FreeSpace
 from splatwise.training.model import GaussianModel
@@ -37,6 +38,8 @@ class BudgetDensifier(Densifier):
         # In two passes' time every view has had its turn, so what has not moved no view needs.
         idle = step - model.state.stepped > 2 * self.plan.views
         unwanted = idle | self._free_space.floaters(model["means"])
+        if sky := self._free_space.sky:
+            unwanted |= haze(model, sky)
 
         # The count follows round^1.3, from wherever it now stands.
         before, after = (((round_ - i) / self._rounds()) ** 1.3 for i in (1, 0))

@@ -11,6 +11,7 @@ from scipy.spatial import KDTree
 from torch import Tensor
 
 from splatwise.captures import Camera
+from splatwise.training.background.sky import Sky
 
 _NEIGHBOUR = 10  # the scene starts at this nearest seed point; nearer ones may be outliers
 _CLEAR_SHARE = 0.5  # of the way from a camera to the scene
@@ -18,10 +19,10 @@ _MAX_SIGHTINGS = 5  # what more photos agree on is kept: it may be a surface wit
 
 
 class FreeSpace:
-    """A ball around each camera, which the seed points say is empty."""
+    """A ball around each camera, which the seed points say is empty, and the way to the sky."""
 
-    def __init__(self, cameras: Sequence[Camera], points: Tensor) -> None:
-        self._cameras = cameras
+    def __init__(self, cameras: Sequence[Camera], points: Tensor, sky: Sky | None = None) -> None:
+        self._cameras, self.sky = cameras, sky
         viewmats = np.stack([camera.viewmat.double().numpy() for camera in cameras])
         self._eyes = np.linalg.inv(viewmats)[:, :3, 3]
         tree = KDTree(points.numpy(), balanced_tree=False)
