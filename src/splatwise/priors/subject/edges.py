@@ -10,7 +10,7 @@ _NOISE = 6.0  # levels of 255: the least spread of a colour
 _TRUST = 4.0  # the most log-odds that colour adds, and what the outline adds at `doubt` from it
 _NEAR = 2.5  # in `doubt`s: the radius within which colours are gathered
 # Brightness and two opponent colours, which are far less correlated than red, green and blue.
-_OPPONENTS = np.float32([[0.58, 0.58, 0.58], [0.71, 0, -0.71], [-0.41, 0.82, -0.41]])
+_OPPONENTS = np.array([[0.58, 0.58, 0.58], [0.71, 0, -0.71], [-0.41, 0.82, -0.41]], np.float32)
 
 
 def signed_distance(mask: Flags) -> Floats:

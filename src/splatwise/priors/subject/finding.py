@@ -9,6 +9,7 @@ from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager
 from dataclasses import dataclass
 from functools import partial
+from itertools import compress
 from typing import Self, TypeVar
 
 import numpy as np
@@ -109,7 +110,18 @@ class _Sight:
         return cls(window, network.look(window.picture()))
 
     def answer(self, prompt: Prompt) -> Silhouette:
-        return self._silhouette(max(self.segment(prompt), key=lambda x: x.score))
+        """To the user's prompt. A box means all that fills it, however sure a part may be."""
+
+        def merit(proposal: Proposal) -> float:
+            places = np.argwhere(proposal.logits > 0)[:, ::-1] / proposal.logits.shape[::-1]
+            if prompt.box is None or not len(places):
+                return proposal.score * bool(len(places))
+            span = np.quantile(places, [0.02, 0.98], axis=0)
+            area, shared = (np.ptp(x, axis=0).prod() for x in (span, span.clip(*prompt.box)))
+            union = area + np.ptp(prompt.box, axis=0).prod() - shared
+            return float(shared / union * proposal.score**0.25)
+
+        return self._silhouette(max(self.segment(prompt), key=merit))
 
     def of_subject(self, subject: Floats, hull: Hull | None) -> Silhouette:
         """The network's mask that best covers the subject's points and keeps within its hull."""
@@ -195,7 +207,7 @@ def _spread(views: Sequence[View], subject: Floats, count: int) -> list[View]:
     """Views of most of the subject, from directions that are far apart."""
     few = subject[:: 1 + len(subject) // 500]
     shown = np.array([len(places_in(view, few)) for view in views])
-    views = [views[i] for i in np.flatnonzero(shown >= 0.7 * shown.max())]
+    views = list(compress(views, shown >= 0.7 * shown.max()))
     directions = eyes_of([view.camera for view in views]) - np.median(subject, axis=0)
     directions /= np.linalg.norm(directions, axis=1, keepdims=True)
     return [views[i] for i in _farthest_first(directions.astype(np.float32), count)]

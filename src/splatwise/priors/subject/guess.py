@@ -40,7 +40,7 @@ def circled(points: Floats, views: Sequence[View]) -> Floats:
     free = _off_the_support(points, weights, eyes, radius / 50)
     points, weights = points[free], weights[free]
     clumps = _clumps(points, radius / 12)
-    return points[clumps == np.bincount(clumps, weights).argmax()]
+    return points.compress(clumps == np.bincount(clumps, weights).argmax(), axis=0)
 
 
 def pointed_out(points: Floats, silhouette: Silhouette) -> Floats:
@@ -59,7 +59,8 @@ def pointed_out(points: Floats, silhouette: Silhouette) -> Floats:
     clumps = _clumps(points, width / 5)
     sizes = np.bincount(clumps)
     sizeable = np.flatnonzero(sizes >= sizes.max() / 5)
-    return points[clumps == min(sizeable, key=lambda x: distances[clumps == x].min())]
+    nearest = min(sizeable, key=lambda x: distances[clumps == x].min())
+    return points.compress(clumps == nearest, axis=0)
 
 
 def lifted(silhouette: Silhouette, subject: Floats) -> Floats:
@@ -104,14 +105,14 @@ def _off_the_support(
         stands = weights[before].sum() > max(3 * weights[behind].sum(), weights.sum() / 30)
         on, near = (np.count_nonzero(np.abs(heights) <= k * thickness) for k in (1, 3))
         if stands and on > max(most, 2 / 3 * near):  # a slice through the subject has a third
-            best, most = before, on
+            best, most = before, int(on)
     return best
 
 
-def _clumps(points: Floats, gap: float) -> NDArray[np.intp]:
+def _clumps(points: Floats, gap: float) -> NDArray[np.int32]:
     """A label for each point, shared by those that steps of about `gap` connect."""
     voxels, voxel_of = np.unique(np.floor(points / (gap / 3)), axis=0, return_inverse=True)
     pairs = KDTree(voxels).query_pairs(3, output_type="ndarray")
     graph = coo_array((np.ones(len(pairs)), tuple(pairs.T)), shape=(len(voxels),) * 2)
-    labels: NDArray[np.intp] = connected_components(graph, directed=False)[1][voxel_of.ravel()]
+    labels: NDArray[np.int32] = connected_components(graph, directed=False)[1][voxel_of.ravel()]
     return labels

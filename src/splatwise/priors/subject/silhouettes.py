@@ -37,7 +37,7 @@ def project(view: View, points: Floats) -> tuple[Floats, Flags]:
     """The places [N, 2] of points [N, 3], and which of them are in the frame."""
     camera = view.camera
     pixels, framed = (x.numpy() for x in camera.project(torch.from_numpy(points)))
-    places = pixels / np.float32([camera.width, camera.height])
+    places = pixels / np.array([camera.width, camera.height], np.float32)
     if view.lens is None:
         return places, framed
     viewmat = camera.viewmat.numpy()

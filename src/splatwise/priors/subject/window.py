@@ -68,4 +68,5 @@ class Window:
 
 
 def resampled(values: Floats, shape: tuple[int, ...]) -> Floats:
-    return np.asarray(Image.fromarray(values).resize(shape[::-1], Image.Resampling.BILINEAR))
+    height, width = shape
+    return np.asarray(Image.fromarray(values).resize((width, height), Image.Resampling.BILINEAR))
