@@ -40,7 +40,8 @@ def circled(points: Floats, views: Sequence[View]) -> Floats:
     free = _off_the_support(points, weights, eyes, radius / 50)
     points, weights = points[free], weights[free]
     clumps = _clumps(points, radius / 12)
-    return points.compress(clumps == np.bincount(clumps, weights).argmax(), axis=0)
+    central: Floats = points[clumps == np.bincount(clumps, weights).argmax()]
+    return central
 
 
 def pointed_out(points: Floats, silhouette: Silhouette) -> Floats:
