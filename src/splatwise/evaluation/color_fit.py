@@ -1,13 +1,13 @@
 """Fitting a render's colours to a photo's, so that a score is blind to how the photo was taken."""
 
-from typing import TypeVar
+from typing import Any
 
 import numpy as np
 import torch
 from numpy.typing import NDArray
 from torch import Tensor
 
-Floats = TypeVar("Floats", NDArray[np.float32], NDArray[np.float64])
+Floats = NDArray[np.floating[Any]]
 
 _MOST_PIXELS = 50_000  # that the fit looks at
 

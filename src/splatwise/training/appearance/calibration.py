@@ -67,7 +67,8 @@ def fit_responses(cameras: Sequence[Camera], matches: Matches) -> Calibration:
     priors = np.zeros(columns.max() + 1)
     priors[columns] = np.array([_GAIN] * 3 + [_CONTRAST] + [_FALLOFF] * 2) ** -2
     aspects = np.array([camera.width / camera.height for camera in cameras])
-    radial = np.stack(radial_terms(places[..., 0], places[..., 1], aspects[photos]), -1)
+    terms = radial_terms(places[..., 0], places[..., 1], aspects[photos])
+    radial: Array = np.stack(terms, -1, dtype=np.float64)
     tones = logs - math.log(GREY)
 
     def corrections(unknowns: Array) -> Array:

@@ -12,14 +12,16 @@ from scipy.spatial import KDTree
 from torch import Tensor
 
 from splatwise.captures.photos import Pixels
+from splatwise.captures.strays import eyes_of
 from splatwise.core.camera import Camera
 
 Array = NDArray[np.float64]
 
 _MOST_POINTS = 20_000
 _MOST_MATCHES = 30_000  # in all, unless that leaves a photo with too few points:
-_LEAST_POINTS = 64
-_NEIGHBOURS = (1, 2, 3, 5, 8, 13)  # by rank; the farther ones keep errors from adding up on a path
+_LEAST_POINTS = 32
+_NEIGHBOURS = 6
+_FARTHEST = 13, 60  # the bounds on the last one's rank, which is otherwise an eighth of the photos
 _DARKEST, _BRIGHTEST = 10, 250  # levels; beyond them a photo no longer follows the light
 _NOISE, _RELATIVE_NOISE = 1.0, 0.03  # in levels, and of the level
 _SLIP = 0.25  # of the contrast around a point, which two photos see from different sides
@@ -37,8 +39,9 @@ class Matches(NamedTuple):
 def match_colors(cameras: Sequence[Camera], photos: Sequence[Pixels], points: Tensor) -> Matches:
     """The photos are thumbnails, whose fourth channel, if any, says which pixels count."""
     points = points[:: -(-len(points) // _MOST_POINTS) or 1]
-    each = max(_MOST_MATCHES // (len(cameras) * len(_NEIGHBOURS)), _LEAST_POINTS)
-    own = [_spread(camera, points, math.isqrt(2 * each)) for camera in cameras]
+    each = max(_MOST_MATCHES // (len(cameras) * _NEIGHBOURS), _LEAST_POINTS)
+    cells = math.isqrt(2 * each)  # along each side; about half of them give a match
+    own = [_spread(camera, points, cells) for camera in cameras]
     pairs = [np.zeros((2, 0), np.intp)]
     places = [np.zeros((2, 0, 2))]
     for pair in _neighbours(cameras, own):
@@ -57,8 +60,8 @@ def match_colors(cameras: Sequence[Camera], photos: Sequence[Pixels], points: Te
 def _spread(camera: Camera, points: Tensor, cells: int) -> Tensor:
     """The nearest point in each cell of a grid, so that no one glossy thing has all the say."""
     places, seen = _places(camera, points)
-    depths = (points[seen] * camera.viewmat[2, :3].detach()).sum(1)
-    order = np.flatnonzero(seen)[np.argsort(depths.numpy(), kind="stable")]
+    depths = (points.numpy()[seen] * camera.viewmat[2, :3].numpy(force=True)).sum(1)
+    order = np.flatnonzero(seen)[np.argsort(depths, kind="stable")]
     column, row = (places[order] * cells).astype(int).T
     return points[order[np.unique(row * cells + column, return_index=True)[1]]]
 
@@ -66,10 +69,13 @@ def _spread(camera: Camera, points: Tensor, cells: int) -> Tensor:
 def _neighbours(cameras: Sequence[Camera], own: Sequence[Tensor]) -> list[tuple[int, int]]:
     """Pairs of photos that were taken from near each other, of nearly the same things."""
     photos = [index for index, points in enumerate(own) if len(points)]
-    ranks = [rank + 1 for rank in _NEIGHBOURS if rank < len(photos)]  # the first is itself
+    # The farther ones show a slow drift, and keep errors from adding up along a path.
+    steps = np.geomspace(1, np.clip(len(photos) / 8, *_FARTHEST), _NEIGHBOURS).round()
+    ranks = [int(step) + 1 for step in steps if step < len(photos)]  # the first is itself
     if not ranks:
         return []
-    sights = [[*cameras[i].camtoworld[:3, 3].tolist(), *np.median(own[i], 0)] for i in photos]
+    eyes = eyes_of([cameras[i] for i in photos])
+    sights = np.hstack([eyes, [np.median(own[i].numpy(), 0) for i in photos]])
     nearest = np.asarray(KDTree(sights).query(sights, ranks)[1])
     return [(i, photos[j]) for i, row in zip(photos, nearest, strict=True) for j in row]
 

@@ -29,7 +29,7 @@ class Responses:
     @property
     def gains(self) -> NDArray[np.float32]:
         """[photos, 3]: the factors from a typical photo's grey to each one's."""
-        return np.exp(self.table[:, GAINS] / (1 - self.table[:, CONTRAST, None]))
+        return np.asarray(np.exp(self.table[:, GAINS] / (1 - self.table[:, CONTRAST, None])))
 
     def evened(self, index: int, photo: Pixels) -> Pixels:
         """As a typical photo would have been. A fourth channel is premultiplied alpha."""
