@@ -120,5 +120,5 @@ def _explained(model: Reconstruction, graph: ViewGraph) -> int:
     total = 0
     for pair, edge in graph.edges.items():
         first, second = (points[x][y] for x, y in zip(pair, edge.inlier_matches.T, strict=True))
-        total += np.count_nonzero((first == second) & (first >= 0))
-    return int(total)
+        total += int(np.count_nonzero((first == second) & (first >= 0)))
+    return total
