@@ -96,7 +96,9 @@ class Parts:
         )
         circle = ImageCircle() if any(camera.fisheye for camera in cameras) else None
         built_in = [x for x in (self.poses, circle, self.exposure) if x is not None]
-        self.modules = matting.around(*built_in, *own.modules, seed=config.seed)
+        # A module or a loss of the caller's may put something of its own behind the model.
+        solid = recipe.solid and plan.revision > 1 and not (own.modules or own.losses)
+        self.modules = matting.around(*built_in, *own.modules, seed=config.seed, solid=solid)
         self.modules += [Transients()] if config.robust else []
         self.losses = [*(own.losses or [PhotometricLoss(config.ssim_weight)])]
         self.losses += _geometry_losses(config, plan, views, priors)

@@ -29,6 +29,7 @@ class Recipe:
     steps: int | None = None  # or else by the quality
     has_budget: bool = True  # or else the gradients say how far it grows, and memory is the limit
     regularization: float = 0.0  # the weight of the mean opacity, and that of the mean scale
+    solid: bool = False  # whether a random background keeps the model opaque
     seed_opacity: float = 0.1
     seed_size: float = 1.0  # times the distance between seed points
 
@@ -68,7 +69,7 @@ class Recipe:
 
 
 RECIPES = {
-    "budget": Recipe(Schedule, lambda free_space, _: BudgetDensifier(free_space)),
+    "budget": Recipe(Schedule, lambda free_space, _: BudgetDensifier(free_space), solid=True),
     "default": Recipe(GsplatSchedule, DefaultDensifier, GSPLAT_STEPS, has_budget=False),
     # It starts small and half opaque, or the noise would scatter the Gaussians at once.
     "mcmc": Recipe(

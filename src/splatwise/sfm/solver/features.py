@@ -35,7 +35,8 @@ class Features(NamedTuple):
     def with_more(self, others: "Features", apart: float) -> "Features":
         """These, under the same numbers, and those of `others` that are `apart` from them all."""
         new = KDTree(self.places).query(others.places)[0] > apart
-        return Features(*(np.concatenate([x, y[new]]) for x, y in zip(self, others, strict=True)))
+        places = np.concatenate([self.places, others.places[new]])
+        return Features(places, np.concatenate([self.descriptors, others.descriptors[new]]))
 
 
 def find_features(path: Path, detail: Detail) -> Features:

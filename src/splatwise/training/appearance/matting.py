@@ -22,6 +22,8 @@ from splatwise.training.sample import Sample
 
 Color = Literal["random"] | tuple[float, float, float]
 
+_NOISE, _STUDIO = 12, 1 / 3  # levels from the background's colour; the share of a rim that has it
+
 
 @dataclass(frozen=True)
 class Matting:
@@ -61,21 +63,30 @@ class Matting:
             photo = np.minimum(photo[..., :3], 255 - behind) + behind
         return np.dstack([photo[..., :3], kept])
 
-    def around(self, *modules: ImageModule, seed: int = 0) -> list[ImageModule]:
+    def around(
+        self, *modules: ImageModule, seed: int = 0, solid: bool = False
+    ) -> list[ImageModule]:
         """The background first and the mask last, so that the modules between never undo it."""
-        background = Background(self.background, seed, shows_through=not self.ignores_masked)
+        background = Background(self.background, seed, not self.ignores_masked, solid=solid)
         return [background, *modules, *([Mask()] if self.ignores_masked else [])]
 
 
 class Background(ImageModule):
-    """A colour behind the model and the photo. A random one is black behind held-out photos."""
+    """A colour behind the model and the photo. A random one is black behind held-out photos.
 
-    def __init__(self, color: Color, seed: int, shows_through: bool) -> None:
+    With `solid`, it is also random behind a photo that is all scene. The model then cannot make a
+    shadow by leaving a hole, or a tint by a veil.
+    """
+
+    def __init__(
+        self, color: Color, seed: int, shows_through: bool, *, solid: bool = False
+    ) -> None:
         super().__init__()
         self._color, self._seed, self._shows_through = color, seed, shows_through
+        self._solid = solid
 
     def prepare(self, sample: Sample) -> None:
-        if self._color != "random":
+        if self._color != "random" and not (self._solid and _all_scene(sample.pixels, self._color)):
             sample.background = torch.tensor(self._color).float() if any(self._color) else None
         elif sample.serial is not None:
             (stream,) = np.random.SeedSequence([self._seed, sample.serial]).spawn(1)
@@ -122,6 +133,16 @@ class ImageCircle(ImageModule):
             return None
         K = tuple(camera.K.flatten().tolist())
         return _circle(K, camera.width, camera.height, camera.radial_coeffs, sample.device)
+
+
+def _all_scene(pixels: Tensor, background: tuple[float, float, float]) -> bool:
+    """Not with alpha or a mask, or a rim much in the background's colour, as in a studio."""
+    if pixels.shape[2] != 3:
+        return False
+    photo = pixels.numpy()
+    rim = np.concatenate([photo[0], photo[-1], photo[:, 0], photo[:, -1]])
+    gaps = np.abs(rim - np.multiply(background, 255)).max(axis=1)
+    return bool((gaps < _NOISE).mean() < _STUDIO)
 
 
 @lru_cache(4)

@@ -12,10 +12,12 @@ from splatwise.core.ranks import Ranks
 from splatwise.training.background.air import haze
 from splatwise.training.densify.base import Densifier
 from splatwise.training.densify.floaters import FreeSpace
+from splatwise.training.densify.sightlines import Sightlines
 from splatwise.training.model import GaussianModel
 
 _UNTIL = 0.72  # of the run; the rest settles the last halves, and mends what pruning uncovered
 _ROUNDS, _LEAST_ROUND_STEPS = 21, 10
+_LIMIT_EVERY = 20  # steps, in which a scale grows by half at most
 _MIN_OPACITY = 0.01
 _MAX_GROWTH = 0.5  # in one round; beyond that, nearly all would split whatever their score
 
@@ -26,12 +28,15 @@ _HALF_LENGTH, _HALF_WIDTH, _HALF_OPACITY = 0.55, 0.88, 0.6
 
 class BudgetDensifier(Densifier):
     def __init__(self, free_space: FreeSpace) -> None:
-        self._free_space = free_space
+        self._free_space, self._sightlines = free_space, Sightlines(free_space.cameras)
 
     def needs_absgrad(self, step: int) -> bool:
         return step < self._rounds() * self._round_steps()
 
     def after_step(self, model: GaussianModel, step: int) -> None:
+        sightlines = self._sightlines if self.plan.revision > 1 else None
+        if sightlines and sightlines.are_parallel and step % _LIMIT_EVERY == _LIMIT_EVERY - 1:
+            sightlines.limit_sizes(model, self._free_space.sky)
         round_, rest = divmod(step + 1, self._round_steps())
         if rest or round_ > self._rounds():
             return
@@ -45,7 +50,7 @@ class BudgetDensifier(Densifier):
         before, after = (((round_ - i) / self._rounds()) ** 1.3 for i in (1, 0))
         room = self.plan.max_gaussians - len(model)
         target = len(model) + round(room * (after - before) / (1 - before))
-        densify(model, self._gradients(model), unwanted, target)
+        densify(model, self._gradients(model), unwanted, target, sightlines)
 
     def _gradients(self, model: GaussianModel) -> Tensor:
         """Pixels that pull a Gaussian in opposite directions show error that it cannot fix alone.
@@ -62,12 +67,18 @@ class BudgetDensifier(Densifier):
         return min(int(_UNTIL * self.plan.steps / self._round_steps()), _ROUNDS)
 
 
-def densify(model: GaussianModel, gradients: Tensor, unwanted: Tensor, target: int) -> None:
+def densify(
+    model: GaussianModel,
+    gradients: Tensor,
+    unwanted: Tensor,
+    target: int,
+    sightlines: Sightlines | None = None,
+) -> None:
     """Drop `unwanted` [N] and the faint, unless that is all, then grow towards `target`."""
     ids, sides = _successors(model, gradients, unwanted, target)
     model.select(ids)
     halves = sides.nonzero()[:, 0]
-    _halve(model, halves, sides[halves])
+    _halve(model, halves, sides[halves], sightlines)
     model.reset_statistics()
 
 
@@ -90,10 +101,17 @@ def _successors(
     return ids[order], sides[order]
 
 
-def _halve(model: GaussianModel, ids: Tensor, sides: Tensor) -> None:
-    """Make each Gaussian the half of itself on side -1 or 1 of its longest axis."""
-    log_scales = model["scales"][ids]
-    longest = torch.nn.functional.one_hot(log_scales.argmax(-1), 3).to(log_scales)
+def _halve(model: GaussianModel, ids: Tensor, sides: Tensor, sightlines: Sightlines | None) -> None:
+    """Make each Gaussian the half of itself on side -1 or 1 of its longest axis.
+
+    With `sightlines`, that is the axis that looks longest: halves in line with a camera show it
+    nothing new, and stray from the surface.
+    """
+    log_scales = apparent = model["scales"][ids]
+    if sightlines:
+        shown = sightlines.foreshortening(model["means"][ids], model["quats"][ids])
+        apparent = log_scales + shown.log()
+    longest = torch.nn.functional.one_hot(apparent.argmax(-1), 3).to(log_scales)
     axis = (quat_to_rotmat(model["quats"][ids]) * (longest * log_scales.exp())[:, None]).sum(-1)
     model["means"][ids] += sides[:, None] * axis
     model["scales"][ids] += longest * math.log(_HALF_LENGTH) + (1 - longest) * math.log(_HALF_WIDTH)

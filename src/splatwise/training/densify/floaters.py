@@ -22,7 +22,7 @@ class FreeSpace:
     """A ball around each camera, which the seed points say is empty, and the way to the sky."""
 
     def __init__(self, cameras: Sequence[Camera], points: Tensor, sky: Sky | None = None) -> None:
-        self._cameras, self.sky = cameras, sky
+        self.cameras, self.sky = cameras, sky
         viewmats = np.stack([camera.viewmat.double().numpy() for camera in cameras])
         self._eyes = np.linalg.inv(viewmats)[:, :3, 3]
         tree = KDTree(points.numpy(), balanced_tree=False)
@@ -39,7 +39,7 @@ class FreeSpace:
         # Camera by camera, so that nothing is as large as the photos times the Gaussians.
         near = torch.from_numpy(points[suspect])
         sightings = torch.zeros(len(near), dtype=torch.int32)
-        for camera in self._cameras if len(near) else ():
+        for camera in self.cameras if len(near) else ():
             sightings += camera.project(near)[1]
         suspect[suspect] = sightings.numpy() <= _MAX_SIGHTINGS
         return torch.from_numpy(suspect).to(means.device)
