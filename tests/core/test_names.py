@@ -13,4 +13,4 @@ from splatwise.core.names import natural_key
     ],
 )
 def test_numbers_sort_by_value(names):
-    assert sorted(reversed(names), key=natural_key) == names
+    assert sorted(names[::-1], key=natural_key) == names
