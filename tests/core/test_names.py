@@ -13,4 +13,5 @@ from splatwise.core.names import natural_key
     ],
 )
 def test_numbers_sort_by_value(names):
-    assert sorted(names[::-1], key=natural_key) == names
+    backwards = names[::-1]
+    assert sorted(backwards, key=natural_key) == names
