@@ -54,7 +54,7 @@ def test_it_gives_what_training_gave(capture, tmp_path, monkeypatch, training, b
     run, out = tmp_path / "run", tmp_path / "out"
     assert splatwise("train", capture, "-o", run, "--steps", 3, "--eval", *training, *both) == 0
     assert splatwise("eval", run / "splats.ply", capture, "-o", out, *both) == 0
-    assert metrics_in(out).keys() == {"gaussians", "psnr", "ssim", "views"}
+    assert metrics_in(out).keys() == {"gaussians", "psnr", "ssim", "fitted_psnr", "views"}
     assert metrics_in(out).items() <= metrics_in(run).items()
     assert contents(out / "eval") == contents(run / "eval")
 

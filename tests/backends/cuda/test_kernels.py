@@ -172,7 +172,7 @@ def test_too_many_pairs_are_drawn_in_parts(cuda, monkeypatch, mode, limit):
 def test_the_tour_of_cuda_kernels_runs():
     with emulating(fresh=True) as emulator:
         run_every_kernel()
-    assert emulator.shuffles["Learn"] > 0
+    assert emulator.shuffles["PreprocessBackward"] > 0
 
 
 def test_importing_and_rendering_on_the_cpu_need_nothing_of_cuda():
