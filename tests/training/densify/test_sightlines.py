@@ -9,6 +9,8 @@ from splatwise.training.densify.sightlines import Sightlines
 from splatwise.training.model import GaussianModel
 
 DRONE = [Camera.look_at([x, 0, 0], [x, 0, 40], width=64, height=48) for x in (-5.0, 0.0, 5.0)]
+GROUND = torch.tensor([[x, 0, 40 + x / 10] for x in range(-20, 20)])
+SURVEY = Sightlines(DRONE, GROUND)
 
 
 def model_of(means, scales):
@@ -25,22 +27,29 @@ def model_of(means, scales):
     )
 
 
-@pytest.mark.parametrize(("sightlines", "axis"), [(Sightlines(DRONE), 1), (None, 2)])
+@pytest.mark.parametrize(("sightlines", "axis"), [(SURVEY, 1), (None, 2)])
 def test_a_needle_that_points_at_the_camera_is_split_across(sightlines, axis):
     model = model_of([[0, 0, 40]], [[0.1, 0.2, 3]])
     densify(model, torch.ones(1), torch.tensor([False]), 2, sightlines)
     assert (model["means"][0] != model["means"][1]).nonzero().tolist() == [[axis]]
 
 
-def test_giants_shrink_unless_they_lie_at_the_edge():
-    model = model_of([[0, 0, 40], [0, 0, 40], [90, 0, 40]], [[9, 1, 30], [1, 1, 1], [9, 1, 30]])
-    Sightlines(DRONE).limit_sizes(model, None)
-    want = torch.tensor([[2.0, 1, 2], [1, 1, 1], [9, 1, 30]])
+def test_giants_in_a_survey_shrink_unless_they_lie_at_the_edge():
+    model = model_of([[0, 0, 40], [0, 0, 40], [90, 0, 40]], [[9, 1, 30], [1, 1, 1], [9, 1, 20]])
+    SURVEY.limit_sizes(model, None)
+    want = torch.tensor([[2.0, 1, 2], [1, 1, 1], [9, 1, 20]])
     torch.testing.assert_close(model["scales"].exp(), want)
 
 
-def test_photos_round_a_subject_are_not_parallel():
-    eyes = [[math.sin(turn), 0, -math.cos(turn)] for turn in (-0.6, 0, 0.6)]
-    around = [Camera.look_at(eye, [0, 0, 0], width=64, height=48) for eye in eyes]
-    assert Sightlines(DRONE).are_parallel
-    assert not Sightlines(around).are_parallel
+def test_down_a_street_only_what_reaches_a_camera_shrinks():
+    street = torch.tensor([[3.0, 0, z] for z in range(5, 60)])
+    model = model_of([[0, 0, 40], [0, 50, 0]], [[9, 1, 3], [90, 100, 6]])
+    Sightlines(DRONE, street).limit_sizes(model, None)
+    torch.testing.assert_close(model["scales"].exp(), torch.tensor([[9.0, 1, 3], [15, 15, 6]]))
+
+
+def test_photos_round_a_subject_are_no_survey():
+    eyes = [[40 * math.sin(turn), 0, 40 - 40 * math.cos(turn)] for turn in (-0.3, 0, 0.3)]
+    around = [Camera.look_at(eye, [0, 0, 40], width=64, height=48) for eye in eyes]
+    assert SURVEY.is_survey
+    assert not Sightlines(around, GROUND).is_survey

@@ -99,10 +99,11 @@ def adjust(
     eyes: Mapping[int, Prior],  # by photo
     focals: Mapping[int, float],  # in pixels, by camera
     control: Sequence[Control],
+    per_cell: int = _PER_CELL,
 ) -> None:
     """Move the model's poses, lenses and points to where its matches and the priors put them."""
     images = [model.image(photo) for photo in sorted(model.reg_image_ids())]
-    problem, state = _problem(model, images, eyes, focals, control)
+    problem, state = _problem(model, images, eyes, focals, control, per_cell)
     cost, damping = problem.cost(state), 1e-7
     for _ in range(_STEPS):
         trial = _step(problem, state, damping)
@@ -178,8 +179,9 @@ def _problem(
     eyes: Mapping[int, Prior],
     focals: Mapping[int, float],
     control: Sequence[Control],
+    per_cell: int,
 ) -> tuple[_Problem, _State]:
-    ids, point, view, pixels = _sample(images)
+    ids, point, view, pixels = _sample(images, per_cell)
     points = [model.point3D(x).xyz for x in ids.tolist()] + [x.start for x in control]
     view_of = {image.image_id: k for k, image in enumerate(images)}
     for k, mark in enumerate(control, len(ids)):
@@ -211,7 +213,9 @@ def _problem(
     return _Problem(cameras, rows, view, lens, point, pixels, *priors), state
 
 
-def _sample(images: Sequence[pycolmap.Image]) -> tuple[Indices, Indices, Indices, Array]:
+def _sample(
+    images: Sequence[pycolmap.Image], per_cell: int
+) -> tuple[Indices, Indices, Indices, Array]:
     """Some points' ids, and of all their sightings the point, the image and the pixel."""
     seen, places, cells = [], [], []
     for image in images:
@@ -225,7 +229,7 @@ def _sample(images: Sequence[pycolmap.Image]) -> tuple[Indices, Indices, Indices
     cell = view * _CELLS**2 + np.concatenate(cells)
     order = np.lexsort((point, -lengths[point], cell))
     rank = np.arange(len(order)) - np.searchsorted(cell[order], cell[order])
-    kept = np.isin(point, point[order[rank < _PER_CELL]])
+    kept = np.isin(point, point[order[rank < per_cell]])
     chosen, point = np.unique(point[kept], return_inverse=True)
     return ids[chosen], point, view[kept], np.concatenate(places)[kept]
 

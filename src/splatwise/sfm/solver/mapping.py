@@ -15,6 +15,7 @@ import numpy as np
 import pycolmap
 from pycolmap import Reconstruction
 
+from splatwise.sfm.solver.adjustment import adjust
 from splatwise.sfm.solver.calibration import write_calibrated
 from splatwise.sfm.solver.incremental import Mapper
 from splatwise.sfm.solver.matching import SEED
@@ -26,6 +27,7 @@ _TRACKS = 100  # for each photo, in global positioning
 _FEW_POINTS = 200  # for each photo; with fewer, those that only two photos see are worth having
 _CALIBRATING_PHOTOS = 40  # for each lens, from which its principal point can be told
 _OFF_CENTRE = 0.02  # of a photo's sides: a principal point further out has only drifted there
+_LONG = 200  # photos, over which a slightly wrong lens bends a walk visibly
 _MOSTLY = 0.8  # of the photos: a model that has so many is extended, and not solved again
 
 
@@ -58,6 +60,9 @@ def polished(graph: ViewGraph, model: Reconstruction) -> Reconstruction:
     """With the points of all the matches, and adjusted to them."""
     advance, matches = stage("Adjusting", 1), graph.cached()
     sparse = model.compute_mean_observations_per_reg_image() < _FEW_POINTS
+    if model.num_reg_images() >= _LONG:
+        # Lens and bend trade along a curved valley, in which COLMAP's adjustment stalls.
+        adjust(model, {}, {}, [], per_cell=1)
     uses = Counter(graph.cameras[photo].camera_id for photo in model.reg_image_ids())
     for free in [True, False] if min(uses.values()) >= _CALIBRATING_PHOTOS else [False]:
         result = Mapper(matches, lambda: None, lenient=sparse).polish(model, principal_points=free)

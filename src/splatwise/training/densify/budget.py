@@ -17,7 +17,7 @@ from splatwise.training.model import GaussianModel
 
 _UNTIL = 0.72  # of the run; the rest settles the last halves, and mends what pruning uncovered
 _ROUNDS, _LEAST_ROUND_STEPS = 21, 10
-_LIMIT_EVERY = 20  # steps, in which a scale grows by half at most
+_SURVEY_STEPS = 20  # between limits on size, in which a scale grows by half at most
 _MIN_OPACITY = 0.01
 _MAX_GROWTH = 0.5  # in one round; beyond that, nearly all would split whatever their score
 
@@ -28,14 +28,16 @@ _HALF_LENGTH, _HALF_WIDTH, _HALF_OPACITY = 0.55, 0.88, 0.6
 
 class BudgetDensifier(Densifier):
     def __init__(self, free_space: FreeSpace) -> None:
-        self._free_space, self._sightlines = free_space, Sightlines(free_space.cameras)
+        self._free_space = free_space
+        self._sightlines = Sightlines(free_space.cameras, free_space.points)
 
     def needs_absgrad(self, step: int) -> bool:
         return step < self._rounds() * self._round_steps()
 
     def after_step(self, model: GaussianModel, step: int) -> None:
         sightlines = self._sightlines if self.plan.revision > 1 else None
-        if sightlines and sightlines.are_parallel and step % _LIMIT_EVERY == _LIMIT_EVERY - 1:
+        every = _SURVEY_STEPS if self._sightlines.is_survey else self._round_steps()
+        if sightlines and step % every == every - 1:
             sightlines.limit_sizes(model, self._free_space.sky)
         round_, rest = divmod(step + 1, self._round_steps())
         if rest or round_ > self._rounds():

@@ -22,7 +22,7 @@ class FreeSpace:
     """A ball around each camera, which the seed points say is empty, and the way to the sky."""
 
     def __init__(self, cameras: Sequence[Camera], points: Tensor, sky: Sky | None = None) -> None:
-        self.cameras, self.sky = cameras, sky
+        self.cameras, self.points, self.sky = cameras, points, sky
         viewmats = np.stack([camera.viewmat.double().numpy() for camera in cameras])
         self._eyes = np.linalg.inv(viewmats)[:, :3, 3]
         tree = KDTree(points.numpy(), balanced_tree=False)

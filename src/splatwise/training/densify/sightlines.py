@@ -13,19 +13,24 @@ from splatwise.core.geometry import quat_to_rotmat
 from splatwise.training.background.sky import Sky
 from splatwise.training.model import GaussianModel
 
-_PARALLEL = 0.96  # the length of the mean optical axis: about 16 degrees of spread
-_LARGEST = 0.05  # a standard deviation, as a share of the distance to the nearest camera
-_SIGHTINGS = 2  # with fewer it lies at the model's edge, where a large one softens the end
+_PARALLEL = 0.985  # the length of the mean optical axis: about 10 degrees of spread
+_SHALLOW = 0.5  # the spread of four in five seed points' depths, as a share of their median
+# Standard deviations, as shares of the distance to the nearest camera.
+_LARGEST, _LARGEST_IN_SURVEY = 0.3, 0.05
+_SIGHTINGS = 2  # with fewer it lies at a survey's edge, where a large one softens the end
 
 
 class Sightlines:
-    def __init__(self, cameras: Sequence[Camera]) -> None:
+    def __init__(self, cameras: Sequence[Camera], points: Tensor) -> None:
         self._cameras = cameras
         poses = np.linalg.inv(np.stack([camera.viewmat.double().numpy() for camera in cameras]))
         self._eyes = poses[:, :3, 3]
         self._tree = KDTree(self._eyes)
-        # As in a drone's survey. No photo then shows a Gaussian from the side.
-        self.are_parallel = bool(np.linalg.norm(poses[:, :3, 2].mean(axis=0)) > _PARALLEL)
+        # As from a drone: all photos face flat ground, and none shows a Gaussian from the side.
+        axis = poses[:, :3, 2].mean(axis=0)
+        depths = (points.numpy() - self._eyes.mean(axis=0)) @ axis
+        near, typical, far = np.quantile(depths, [0.1, 0.5, 0.9])
+        self.is_survey = bool(np.linalg.norm(axis) > _PARALLEL and far - near < _SHALLOW * typical)
 
     def foreshortening(self, means: Tensor, quats: Tensor) -> Tensor:
         """[N, 3]: the share of each axis's length that the nearest camera sees."""
@@ -34,22 +39,32 @@ class Sightlines:
         return (1 - along.square()).clamp(min=1e-4).sqrt()
 
     def limit_sizes(self, model: GaussianModel, sky: Sky | None) -> None:
-        """Shrink the giants, whose halves would land far above and below the surface."""
+        """Shrink the giants.
+
+        One that reaches a camera is a backdrop in the photos, but fog wherever it sorts in front.
+        In a survey, the halves of far smaller ones would land high above and below the ground.
+        """
+        self._limit(model, sky, _LARGEST, sightings=0)
+        if self.is_survey:
+            self._limit(model, sky, _LARGEST_IN_SURVEY, _SIGHTINGS)
+
+    def _limit(self, model: GaussianModel, sky: Sky | None, share: float, sightings: int) -> None:
+        """Of those whose centres are in so many photos."""
         means, log_scales = model["means"], model["scales"]
-        # No camera is nearer than the box round them all, which rules out nearly every Gaussian.
+        # No camera is nearer than the box round them all, which spares most of the search.
         low, high = (means.new_tensor(x) for x in (self._tree.mins, self._tree.maxes))
         least = (means - means.clamp(low, high)).norm(dim=1)
-        ids = (log_scales.amax(1).exp() > _LARGEST * least).nonzero()[:, 0]
-        limits = (_LARGEST * self._from_nearest(means[ids]).norm(dim=1)).clamp(min=1e-30).log()
+        ids = (log_scales.amax(1).exp() > share * least).nonzero()[:, 0]
+        limits = (share * self._from_nearest(means[ids]).norm(dim=1)).clamp(min=1e-30).log()
         large = log_scales[ids].amax(1) > limits
         if sky:
             large &= (means[ids] - sky.centre.to(means)).norm(dim=1) < sky.radius / 2
         ids, limits = ids[large], limits[large]
         centres = means[ids].cpu()
-        sightings = torch.zeros(len(ids), dtype=torch.int32)
-        for camera in self._cameras if len(ids) else ():
-            sightings += camera.project(centres)[1]
-        seen = sightings.to(ids.device) >= _SIGHTINGS
+        counts = torch.zeros(len(ids), dtype=torch.int32)
+        for camera in self._cameras if sightings and len(ids) else ():
+            counts += camera.project(centres)[1]
+        seen = counts.to(ids.device) >= sightings
         log_scales[ids[seen]] = log_scales[ids[seen]].minimum(limits[seen, None])
 
     def _from_nearest(self, means: Tensor) -> Tensor:
