@@ -45,9 +45,9 @@ def test_phone_photos_become_a_model_in_one_command(tmp_path):
         stored.save(photos / f"é {index}.JPG", quality=95, exif=turned(orientation))
     before = contents(photos)
 
-    assert splatwise("train", photos, "-o", out, "--eval", "--steps", 100) == 0
+    assert splatwise("train", photos, "-o", out, "--eval", "--steps", 200) == 0
     assert contents(photos) == before
-    assert json.loads((out / "metrics.json").read_text())["psnr"] > 22
+    assert json.loads((out / "metrics.json").read_text())["psnr"] > 24
     to_capture = check_poses(load_capture(out))
     assert to_capture.apply([0, -1, 0]) @ load(out / "splats.ply").staging.up > 0.99
 
@@ -66,11 +66,11 @@ def test_a_wide_fisheye_is_solved_and_trained_through(tmp_path):
     photos.mkdir()
     for index, pixels in enumerate(room("SIMPLE_RADIAL_FISHEYE", (112, 120, 90, 0.02))):
         Image.fromarray(pixels).save(photos / f"{index}.png")
-    assert splatwise("train", photos, "-o", out, "--lens", "fisheye", "--eval", "--steps", 100) == 0
+    assert splatwise("train", photos, "-o", out, "--lens", "fisheye", "--eval", "--steps", 200) == 0
     check_poses(capture := load_capture(out))
     assert all(view.camera.fisheye for view in capture.views)
     assert read_model(out).cameras[1].params[0] == pytest.approx(112, rel=0.03)
-    assert json.loads((out / "metrics.json").read_text())["psnr"] > 22
+    assert json.loads((out / "metrics.json").read_text())["psnr"] > 24
 
 
 @pytest.mark.slow

@@ -45,7 +45,7 @@ def test_down_a_street_only_what_reaches_a_camera_shrinks():
     street = torch.tensor([[3.0, 0, z] for z in range(5, 60)])
     model = model_of([[0, 0, 40], [0, 50, 0]], [[9, 1, 3], [90, 100, 6]])
     Sightlines(DRONE, street).limit_sizes(model, None)
-    torch.testing.assert_close(model["scales"].exp(), torch.tensor([[9.0, 1, 3], [15, 15, 6]]))
+    torch.testing.assert_close(model["scales"].exp(), torch.tensor([[9.0, 1, 3], [20, 20, 6]]))
 
 
 def test_photos_round_a_subject_are_no_survey():

@@ -16,7 +16,7 @@ from splatwise.training.model import GaussianModel
 _PARALLEL = 0.985  # the length of the mean optical axis: about 10 degrees of spread
 _SHALLOW = 0.5  # the spread of four in five seed points' depths, as a share of their median
 # Standard deviations, as shares of the distance to the nearest camera.
-_LARGEST, _LARGEST_IN_SURVEY = 0.3, 0.05
+_LARGEST, _LARGEST_IN_SURVEY = 0.4, 0.05
 _SIGHTINGS = 2  # with fewer it lies at a survey's edge, where a large one softens the end
 
 
