@@ -5,8 +5,7 @@ off a patterned carpet. Incremental mapping copes with few matches and with forw
 """
 
 from collections import Counter
-from collections.abc import Iterable
-from concurrent.futures import ThreadPoolExecutor
+from collections.abc import Callable, Iterable
 from copy import copy
 from pathlib import Path
 from tempfile import TemporaryDirectory
@@ -17,13 +16,13 @@ from pycolmap import Reconstruction
 
 from splatwise.sfm.solver.adjustment import adjust
 from splatwise.sfm.solver.calibration import write_calibrated
+from splatwise.sfm.solver.global_mapping import mapping_globally
 from splatwise.sfm.solver.incremental import Mapper
 from splatwise.sfm.solver.matching import SEED
 from splatwise.sfm.solver.parent import stage
 from splatwise.sfm.solver.view_graph import ViewGraph
 
 _SKELETON = 150  # matches of each pair, which are enough to pose by
-_TRACKS = 100  # for each photo, in global positioning
 _FEW_POINTS = 200  # for each photo; with fewer, those that only two photos see are worth having
 _CALIBRATING_PHOTOS = 40  # for each lens, from which its principal point can be told
 _OFF_CENTRE = 0.02  # of a photo's sides: a principal point further out has only drifted there
@@ -35,23 +34,14 @@ def reconstruct(graph: ViewGraph, earlier: Reconstruction, *, lenient: bool) -> 
     """The best model that the graph gives now, or else the `earlier` one. It may be empty."""
     advance, skeleton = stage("Posing", len(graph.names)), graph.cached(_SKELETON)
 
-    def incrementally() -> Reconstruction:
-        return _merged(Mapper(skeleton, advance, lenient=lenient).models())
-
-    def globally(database: Path) -> Reconstruction:
-        mapper = Mapper(skeleton, lambda: None, lenient=lenient)
-        return mapper.extend(_globally(database, graph.images))
+    def mapper(advance: Callable[[], None]) -> Mapper:
+        return Mapper(skeleton, advance, lenient=lenient)
 
     if earlier.num_reg_images() >= _MOSTLY * len(graph.names):
-        mapper = Mapper(skeleton, advance, lenient=lenient)
-        extended = mapper.extend(earlier)
-        found = [_merged([extended, *mapper.models()])]
+        incremental = mapper(advance)
+        found = [_merged([incremental.extend(earlier), *incremental.models()])]
     else:
-        with TemporaryDirectory(dir=graph.scratch) as folder:
-            write_calibrated(graph, database := Path(folder, "graph.db"), _SKELETON)
-            with ThreadPoolExecutor(min(graph.threads, 2)) as pool:
-                rivals = [pool.submit(globally, database), pool.submit(incrementally)]
-        found = [rival.result() for rival in rivals]
+        found = _rivals(graph, mapper, advance)
     best = max(found, key=lambda model: _explained(model, graph))
     return best if best.num_reg_images() >= earlier.num_reg_images() else earlier
 
@@ -77,17 +67,18 @@ def _is_centred(camera: pycolmap.Camera) -> bool:
     return all(abs(camera.params[index] / side - 0.5) < _OFF_CENTRE for index, side in sides)
 
 
-def _globally(database: Path, images: Path) -> Reconstruction:
-    options = pycolmap.GlobalPipelineOptions(num_threads=1, random_seed=SEED)
-    options.mapper.track_required_tracks_per_view = _TRACKS
-    options.mapper.ba_num_iterations, options.mapper.skip_retriangulation = 2, True
-    options.mapper.bundle_adjustment.ceres.solver_options.function_tolerance = 1e-4
-    options.mapper.global_positioning.use_gpu = options.mapper.bundle_adjustment.ceres.use_gpu = (
-        False
-    )
-    pycolmap.set_random_seed(SEED)
-    models = pycolmap.global_mapping(database, images, database.parent, options)
-    return max(models.values(), key=Reconstruction.num_reg_images, default=Reconstruction())
+def _rivals(
+    graph: ViewGraph, mapper: Callable[[Callable[[], None]], Mapper], advance: Callable[[], None]
+) -> list[Reconstruction]:
+    """The global mapper's model and the incremental one's, made side by side if threads allow."""
+    adjustments = 1 if len(graph.names) >= _LONG else 2  # `polished` has more for a long one
+    with TemporaryDirectory(dir=graph.scratch) as folder:
+        write_calibrated(graph, database := Path(folder, "graph.db"), _SKELETON)
+        with mapping_globally(database, graph.images, adjustments, SEED) as global_model:
+            if graph.threads == 1:
+                global_model()
+            incremental = _merged(mapper(advance).models())
+            return [mapper(lambda: None).extend(global_model()), incremental]
 
 
 def _merged(models: Iterable[Reconstruction]) -> Reconstruction:
