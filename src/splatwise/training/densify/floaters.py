@@ -36,10 +36,15 @@ class FreeSpace:
         tree = KDTree(points, balanced_tree=False)
         for eye, radius in zip(self._eyes, self._radii, strict=True):
             suspect[tree.query_ball_point(eye, radius)] = True
-        # Camera by camera, so that nothing is as large as the photos times the Gaussians.
         near = torch.from_numpy(points[suspect])
-        sightings = torch.zeros(len(near), dtype=torch.int32)
-        for camera in self.cameras if len(near) else ():
-            sightings += camera.project(near)[1]
-        suspect[suspect] = sightings.numpy() <= _MAX_SIGHTINGS
+        suspect[suspect] = count_sightings(self.cameras, near).numpy() <= _MAX_SIGHTINGS
         return torch.from_numpy(suspect).to(means.device)
+
+
+def count_sightings(cameras: Sequence[Camera], points: Tensor) -> Tensor:
+    """[N]: how many photos each of `points` [N, 3] lies in. Both are on the CPU."""
+    # Camera by camera, so that nothing is as large as the photos times the Gaussians.
+    counts = torch.zeros(len(points), dtype=torch.int32)
+    for camera in cameras if len(points) else ():
+        counts += camera.project(points)[1]
+    return counts

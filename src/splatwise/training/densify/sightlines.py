@@ -3,7 +3,6 @@
 from collections.abc import Sequence
 
 import numpy as np
-import torch
 from scipy.spatial import KDTree
 from torch import Tensor
 from torch.nn.functional import normalize
@@ -11,6 +10,7 @@ from torch.nn.functional import normalize
 from splatwise.captures import Camera
 from splatwise.core.geometry import quat_to_rotmat
 from splatwise.training.background.sky import Sky
+from splatwise.training.densify.floaters import count_sightings
 from splatwise.training.model import GaussianModel
 
 _PARALLEL = 0.985  # the length of the mean optical axis: about 10 degrees of spread
@@ -60,12 +60,10 @@ class Sightlines:
         if sky:
             large &= (means[ids] - sky.centre.to(means)).norm(dim=1) < sky.radius / 2
         ids, limits = ids[large], limits[large]
-        centres = means[ids].cpu()
-        counts = torch.zeros(len(ids), dtype=torch.int32)
-        for camera in self._cameras if sightings and len(ids) else ():
-            counts += camera.project(centres)[1]
-        seen = counts.to(ids.device) >= sightings
-        log_scales[ids[seen]] = log_scales[ids[seen]].minimum(limits[seen, None])
+        if sightings:
+            seen = count_sightings(self._cameras, means[ids].cpu()).to(ids.device) >= sightings
+            ids, limits = ids[seen], limits[seen]
+        log_scales[ids] = log_scales[ids].minimum(limits[:, None])
 
     def _from_nearest(self, means: Tensor) -> Tensor:
         """[N, 3]: from the nearest camera to each."""
