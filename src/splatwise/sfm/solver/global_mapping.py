@@ -1,6 +1,7 @@
 """COLMAP's global mapper, in a process of its own.
 
-Both mappers draw on the C library's one random stream, so on two threads neither would repeat.
+Beside it on another thread, the incremental mapper gives varying bits. The likely cause is the C
+library's one random stream, which pycolmap links to.
 """
 
 import subprocess
