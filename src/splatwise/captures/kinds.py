@@ -42,7 +42,7 @@ def identify(path: Path) -> tuple[Kind, Path]:
         raise InputError(f"{path} is not {_EXPECTED}")
 
     root = _unwrapped(unpacked(path)) if is_archive(path) else path
-    if posed := _posed(root):
+    if posed := posed_in(root):
         return posed
     for folder in (root / "images", root):
         footage = footage_in(folder) if folder.is_dir() else None
@@ -55,7 +55,7 @@ def identify(path: Path) -> tuple[Kind, Path]:
     raise InputError(f"{path} has no COLMAP model, transforms.json, photos or videos")
 
 
-def _posed(folder: Path) -> tuple[Kind, Path] | None:
+def posed_in(folder: Path) -> tuple[Kind, Path] | None:
     if listings_in(folder):
         return Kind.COLMAP, folder
     files = (folder / name for name in _TRANSFORMS)
@@ -66,7 +66,7 @@ def _unwrapped(folder: Path) -> Path:
     """Within any folders that only wrap a capture, as the top one of most zips does."""
     entries = [entry for entry in folder.iterdir() if entry.name[0] != "."]
     content = [e for e in entries if e.is_dir() or is_photo(e) or is_video(e)]
-    if len(content) == 1 and content[0].is_dir() and not _posed(folder):
+    if len(content) == 1 and content[0].is_dir() and not posed_in(folder):
         return _unwrapped(content[0])
     return folder
 

@@ -14,6 +14,7 @@ from contextlib import contextmanager
 import tyro
 
 from splatwise.cli import (
+    benchmark,
     convert,
     demo,
     depth,
@@ -60,6 +61,7 @@ def main(argv: Sequence[str] | None = None) -> int:
                     "view": view.view,
                     "render": render.render,
                     "eval": eval.evaluate,
+                    "benchmark": benchmark.benchmark,
                     "convert": convert.convert,
                     "info": info.info,
                     "fit-image": fit_image.fit_image,

@@ -101,12 +101,13 @@ def run_training(
     *,
     resume: bool = False,
     viewer: "Watch | None" = None,
+    downscale: int = 1,
 ) -> dict[str, Any] | None:
     """Train with progress shown. Every rank calls this, and the first gets the metrics."""
     from splatwise.training.run.folder import train_to_folder
 
     watch = partial(_showing_progress, viewer)
-    return train_to_folder(capture, folder, config, resume=resume, watch=watch)
+    return train_to_folder(capture, folder, config, resume=resume, watch=watch, downscale=downscale)
 
 
 def print_summary(folder: Path, metrics: Mapping[str, Any]) -> None:

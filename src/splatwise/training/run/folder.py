@@ -59,14 +59,20 @@ def check_run(folder: Path, config: TrainConfig, *, resume: bool) -> None:
 
 
 def train_to_folder(
-    capture: Path, folder: Path, config: TrainConfig, *, resume: bool = False, watch: Watch
+    capture: Path,
+    folder: Path,
+    config: TrainConfig,
+    *,
+    resume: bool = False,
+    watch: Watch,
+    downscale: int = 1,
 ) -> dict[str, Any] | None:
     """Train, replace any results in `folder` (see `workplace`), and return the run's metrics.
 
     Under torchrun only the first rank writes and enters `watch`; the others return None.
     """
     checkpoint = folder / CHECKPOINT
-    photos = load_capture(capture, max_size=config.max_size)
+    photos = load_capture(capture, downscale, max_size=config.max_size)
     photos = with_subject(photos, folder, config, resume=resume)
     trainer = Trainer(photos, config, resume=checkpoint if resume else None)
     ranks = Ranks.current()
