@@ -10,6 +10,7 @@ from splatwise.core.splats import as_discs, as_ellipsoids
 from splatwise.formats.ply import write_ply
 from splatwise.strategy.ops import duplicate, reset_opa
 from splatwise.training.config import LearningRates, TrainConfig
+from splatwise.training.coverage import Coverage
 from splatwise.training.densify.strategy import as_parameters
 from splatwise.training.model import named
 from splatwise.training.recipes import RECIPES
@@ -200,7 +201,9 @@ def test_the_budget_has_room_for_all_of_a_ply(capture, learned, tmp_path, strate
 
 def test_a_budget_past_the_memory_is_warned_of(capture):
     with pytest.warns(UserWarning, match="2,400 GB"):
-        RECIPES["budget"].plan(capture, capture.views, TrainConfig(max_gaussians=2 * 10**9))
+        RECIPES["budget"].plan(
+            capture, capture.views, TrainConfig(max_gaussians=2 * 10**9), Coverage()
+        )
 
 
 def test_a_ply_is_moved_to_the_captures_origin(capture, learned, tmp_path):

@@ -20,6 +20,7 @@ from splatwise.backends.interface import (
 from splatwise.backends.rows import Rows, spread
 from splatwise.backends.state import State, Update
 from splatwise.backends.step import LossTarget, RenderView, ScreenSplats, ViewResult
+from splatwise.core.buffers import new_empty
 from splatwise.core.pictures import to_floats
 
 GradientSums = tuple[Tensor, Tensor]  # shaped like `State.values` and `State.sh`
@@ -80,7 +81,8 @@ class TensorStepper:
         self.read(name).copy_(whole)
 
     def has_kernel_for(self, view: RenderView, target: LossTarget) -> bool:
-        return target.photo.shape[2] == 3 or (view.background is None and not target.masked)
+        exposes_background = target.gains is not None and view.background is not None
+        return target.photo.shape[2] == 3 or not (target.masked or exposes_background)
 
     def draw(self, view: RenderView) -> "_Drawing":
         return _Drawing(self, view)
@@ -140,7 +142,7 @@ class _Drawing:
 
     def _compared(self, image: Tensor, target: LossTarget) -> tuple[Tensor, Tensor | None]:
         image = image.detach().requires_grad_()
-        photo = to_floats(target.photo.to(image.device, non_blocking=True)[None, ..., :3])
+        photo = _over(target.photo.to(image.device, non_blocking=True)[None], self._view.background)
         (score,), pullback = self._stepper.backend.l1_ssim_loss(
             image, photo, target.l1_weight, target.ssim_weight
         )
@@ -162,6 +164,15 @@ class _Drawing:
     def _per_gaussian(self, per_row: Tensor) -> Tensor:
         ids = self._splats.rows.packed_ids
         return per_row if ids is None else spread(per_row, ids, self._stepper.size)
+
+
+def _over(pixels: Tensor, background: Tensor | None) -> Tensor:
+    """[..., 3] floats, from 8-bit RGB or premultiplied RGBA."""
+    if pixels.shape[-1] == 3 or background is None:
+        return to_floats(pixels[..., :3])
+    color, alpha = to_floats(pixels).split(3, -1)
+    behind = background.to(pixels.device, non_blocking=True)
+    return torch.addcmul(color, alpha.neg_().add_(1), behind, out=new_empty(color, *color.shape))
 
 
 def shift_gradient(shapes: Tensor, d_means2d: Tensor, d_shapes: Tensor) -> Tensor:

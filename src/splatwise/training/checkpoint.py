@@ -164,7 +164,7 @@ class Checkpoint:
         kinds = {field.name: field.type for field in fields(Plan)}
         if unknown := _entry(table, "plan", dict).keys() - kinds.keys():
             raise self._unknown(f"a plan has no {min(unknown)!r}")
-        planned = {"revision": 1} | table["plan"]
+        planned = {"revision": 1, "overlap": Plan.overlap, "spacing": Plan.spacing} | table["plan"]
         plan = Plan(**{name: _planned(planned, name, kind) for name, kind in kinds.items()})
         if plan.revision > REVISION:
             raise self._unknown(f"its run follows revision {plan.revision} of the recipe")

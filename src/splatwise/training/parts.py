@@ -23,7 +23,7 @@ from splatwise.training.densify.floaters import FreeSpace
 from splatwise.training.densify.strategy import Strategy, StrategyDensifier
 from splatwise.training.losses.base import Loss, PhotometricLoss
 from splatwise.training.losses.depth import DepthLoss
-from splatwise.training.losses.surface import DepthDistortion, NormalConsistency
+from splatwise.training.losses.surface import CutOutDistortion, DepthDistortion, NormalConsistency
 from splatwise.training.plan import Plan
 from splatwise.training.recipes import RECIPES
 from splatwise.training.schedules import Schedule
@@ -75,11 +75,13 @@ class Parts:
         priors: Priors | None,
         device: torch.device,
         sky: Sky | None = None,
+        *,
+        cut_out: bool = False,
     ) -> None:
         recipe, ranks = RECIPES[config.strategy], Ranks.current()
         cameras = [view.camera for view in views]
         self.any_own = bool(own.names())
-        self.schedule = own.schedule or recipe.schedule()
+        self.schedule = own.schedule or recipe.schedule_for(plan)
         if isinstance(own.densifier, Strategy):
             self.densifier: Densifier = StrategyDensifier(own.densifier, device)
         else:
@@ -102,6 +104,8 @@ class Parts:
         self.modules += [Transients()] if config.robust else []
         self.losses = [*(own.losses or [PhotometricLoss(config.ssim_weight)])]
         self.losses += _geometry_losses(config, plan, views, priors)
+        unchosen = config.distortion_weight is None and config.model == "3dgs"
+        self.losses += [CutOutDistortion()] * (solid and unchosen and cut_out)
 
         # Each by the start of its arrays' names in a checkpoint.
         corrections = {"exposure_": self.exposure, "pose_": self.poses}

@@ -5,6 +5,8 @@ from dataclasses import dataclass
 # Counts the changes to how a capture is read and trained on. A run keeps the one it began with.
 REVISION = 2
 
+USUAL_OVERLAP, USUAL_SPACING = 32.0, 2.0  # of the captures that the recipe's rates were chosen on
+
 
 @dataclass(frozen=True)
 class Plan:
@@ -16,3 +18,5 @@ class Plan:
     views: int  # that are trained on
     photo_side: int  # the longest, in pixels
     revision: int = REVISION
+    overlap: float = USUAL_OVERLAP  # the photos that a point of the scene lies in
+    spacing: float = USUAL_SPACING  # pixels between the Gaussians in a photo, once all are there

@@ -21,6 +21,7 @@ class Sample:
         step: The steps done before this one.
         progress: The share of the run that is over, from 0 to 1.
         background: [3], the colour behind the model. None is black.
+        stride: It has every so many of the photo's pixels, in each direction.
     """
 
     camera: Camera
@@ -33,6 +34,7 @@ class Sample:
     serial: int | None = None  # the photos that the run took before it; None if it is held out
     background: Tensor | None = None
     backdrop: Tensor | None = None  # [H, W, 3], the background where the photo is transparent
+    stride: int = 1
 
     @cached_property
     def photo(self) -> Tensor:

@@ -21,6 +21,7 @@ from splatwise.training.plan import Plan
 from splatwise.training.recipes import RECIPES
 from splatwise.training.sample import Sample
 from splatwise.training.step import StepInputs, StepResult, train_step
+from splatwise.training.striding import strided
 
 
 class TrainState:
@@ -131,8 +132,13 @@ class TrainState:
 
     def _sample(self, step: int, serial: int, index: int, pixels: Tensor) -> Sample:
         view, (height, width, _) = self._views[index], pixels.shape
-        camera, progress = view.camera.resized(width, height), step / self._plan.steps
-        return Sample(camera, pixels, self._device, index, view.name, step, progress, serial)
+        stride = self.parts.schedule.stride(step)
+        if not isinstance(stride, int) or stride < 1:
+            raise ValueError(f"the schedule's stride is {stride}; expected a whole number from 1")
+        stride, turn = min(stride, width, height), serial // len(self._views) + index
+        shown = strided(view.camera.resized(width, height), pixels, stride, turn)
+        when = step, step / self._plan.steps, serial
+        return Sample(*shown, self._device, index, view.name, *when, stride=stride)
 
     def _scheduled_rates(self, step: int) -> dict[str, float]:
         rates, needed = self.parts.schedule.rates(step), {*COLUMNS, "shN"}
@@ -168,6 +174,7 @@ class TrainState:
             Skipped.FORGOTTEN if config.selective_adam else skipped,
             given_or(config.opacity_reg, weight) / len(self),
             given_or(config.scale_reg, weight) / (3 * len(self) * self._plan.scene_scale),
+            *self.parts.schedule.betas,
         )
 
 

@@ -34,6 +34,7 @@ from splatwise.training.autosave import Autosave
 from splatwise.training.checkpoint import Checkpoint, Header, write_checkpoint
 from splatwise.training.config import TrainConfig
 from splatwise.training.conflicts import check_together
+from splatwise.training.coverage import Coverage
 from splatwise.training.densify.base import Densifier
 from splatwise.training.densify.strategy import Strategy
 from splatwise.training.held_out import evaluate
@@ -296,8 +297,12 @@ class Trainer:
             capture = fill_holes(capture, priors, self._matting.decode)
         if config.isolate:
             capture = on_subject(capture, masks)
-        recipe = RECIPES[config.strategy]
-        plan = saved.header.plan if saved else recipe.plan(capture, views, config, len(given or ()))
+        recipe, coverage = RECIPES[config.strategy], Coverage.of(views, points, self._matting)
+        cut_out = coverage.is_cut_out
+        if saved:
+            plan = saved.header.plan
+        else:
+            plan = recipe.plan(capture, views, config, coverage, len(given or ()))
         if (last := max(config.eval_steps, default=0)) > plan.steps:
             raise InputError(f"eval_steps has {last}, but the run has {plan.steps} steps")
 
@@ -308,7 +313,7 @@ class Trainer:
         del given  # of which `start` may be a copy
         # A cap that only stands for the machine's memory gives way to the device's limit.
         firm = saved or config.max_gaussians or recipe.has_budget
-        work = self._workload(plan.max_gaussians if firm else len(start), start, own)
+        work = self._workload(plan.max_gaussians if firm else len(start), start, own, cut_out)
         self._backend_name = choose_backend(
             config.backend, work, deterministic=config.deterministic
         )
@@ -317,7 +322,9 @@ class Trainer:
             backend = backend_for(torch.empty(0, device=device))
             room = backend.most_gaussians(work.pixels, work.channels)
             plan = replace(plan, max_gaussians=min(plan.max_gaussians, room))
-            parts = Parts(own, config, plan, views, seeds, self._matting, priors, device, sky)
+            parts = Parts(
+                own, config, plan, views, seeds, self._matting, priors, device, sky, cut_out=cut_out
+            )
             self._train_state = TrainState(start, views, config, plan, parts)
         self._staging = staging_of(capture, antialiased=config.antialiased)
         return plan
@@ -335,7 +342,7 @@ class Trainer:
             )
         return found.responses if wanted == "on" or found.differ else None
 
-    def _workload(self, gaussians: int, start: Splats, own: OwnParts) -> Workload:
+    def _workload(self, gaussians: int, start: Splats, own: OwnParts, cut_out: bool) -> Workload:
         config, cameras = self.config, [view.camera for view in self._views]
         bent = any(lens_of(camera)[0] is not LensKind.PINHOLE for camera in cameras)
         if bent and start.flat:
@@ -344,7 +351,9 @@ class Trainer:
         features += [Feature.RANKS] * (self._ranks.count > 1)
         channels = PlaneLayout.of([*(own.losses or ()), *own.modules], start.attributes).channels
         normals = channels.normals or bool(config.normal_weight)
-        depth = channels.depth or bool(normals or config.depth or config.distortion_weight)
+        depth = channels.depth or bool(
+            normals or config.depth or config.distortion_weight or cut_out
+        )
         pixels = max(camera.width * camera.height for camera in cameras)
         total = channels._replace(normals=normals, depth=depth).total
         return Workload(features, gaussians, pixels, total)

@@ -20,8 +20,13 @@ def test_a_photo_that_is_all_scene_gets_a_new_colour_each_time():
 
 
 @pytest.mark.parametrize(("level", "want"), [(0, None), (1, [1, 1, 1])])
-def test_a_studios_void_and_a_cut_out_keep_the_colour_that_was_asked_for(level, want):
+def test_a_studios_void_keeps_the_colour_that_was_asked_for(level, want):
     studio = torch.full_like(SCENE, 4 + 247 * level)
     studio[10:, 10:30] = 90
-    cut_out = torch.cat([SCENE, SCENE[..., :1]], -1)
-    assert behind(studio, (level,) * 3) == behind(cut_out, (level,) * 3) == want
+    assert behind(studio, (level,) * 3) == want
+
+
+def test_a_cut_out_gets_a_new_colour_too():
+    cut_out, white = torch.cat([SCENE, SCENE[..., :1]], -1), (1.0, 1.0, 1.0)
+    assert behind(cut_out, white) == behind(SCENE, white) != [1, 1, 1]
+    assert behind(cut_out, white, solid=False) == [1, 1, 1]

@@ -74,8 +74,8 @@ class Matting:
 class Background(ImageModule):
     """A colour behind the model and the photo. A random one is black behind held-out photos.
 
-    With `solid`, it is also random behind a photo that is all scene. The model then cannot make a
-    shadow by leaving a hole, or a tint by a veil.
+    With `solid`, it is also random behind a cut-out, or a photo that is all scene. The model then
+    cannot make a shadow by leaving a hole, or a tint by a veil.
     """
 
     def __init__(
@@ -86,7 +86,7 @@ class Background(ImageModule):
         self._solid = solid
 
     def prepare(self, sample: Sample) -> None:
-        if self._color != "random" and not (self._solid and _all_scene(sample.pixels, self._color)):
+        if self._color != "random" and not (self._solid and self._takes_any(sample, self._color)):
             sample.background = torch.tensor(self._color).float() if any(self._color) else None
         elif sample.serial is not None:
             (stream,) = np.random.SeedSequence([self._seed, sample.serial]).spawn(1)
@@ -101,6 +101,12 @@ class Background(ImageModule):
 
     def fused(self, target: LossTarget, sample: Sample) -> LossTarget:
         return target
+
+    def _takes_any(self, sample: Sample, color: tuple[float, float, float]) -> bool:
+        """Whether the photo can be matched over any colour."""
+        if sample.pixels.shape[2] == 4:
+            return self._shows_through
+        return not _in_studio(sample.pixels, color)
 
 
 class Mask(ImageModule):
@@ -135,17 +141,15 @@ class ImageCircle(ImageModule):
         return _circle(K, camera.width, camera.height, camera.radial_coeffs, sample.device)
 
 
-def _all_scene(pixels: Tensor, background: tuple[float, float, float]) -> bool:
-    """Not with alpha or a mask, or a rim much in the background's colour, as in a studio."""
-    if pixels.shape[2] != 3:
-        return False
+def _in_studio(pixels: Tensor, background: tuple[float, float, float]) -> bool:
+    """Whether much of the photo's rim has the background's colour."""
     photo = pixels.numpy()
     rim = np.concatenate([photo[0], photo[-1], photo[:, 0], photo[:, -1]])
     gaps = np.abs(rim - np.multiply(background, 255)).max(axis=1)
-    return bool((gaps < _NOISE).mean() < _STUDIO)
+    return bool((gaps < _NOISE).mean() >= _STUDIO)
 
 
-@lru_cache(4)
+@lru_cache(32)  # a stride gives each camera several grids
 def _circle(
     K: tuple[float, ...], width: int, height: int, radial: Coefficients, device: torch.device
 ) -> Tensor | None:

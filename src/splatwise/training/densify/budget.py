@@ -15,7 +15,9 @@ from splatwise.training.densify.floaters import FreeSpace
 from splatwise.training.densify.sightlines import Sightlines
 from splatwise.training.model import GaussianModel
 
-_UNTIL = 0.72  # of the run; the rest settles the last halves, and mends what pruning uncovered
+# By `Plan.revision`: the share of the run in which it grows, and the power of the round that the
+# count follows. The rest settles the last halves, and mends what pruning uncovered.
+_UNTIL, _GROWTH_POWER = {1: 0.72, 2: 0.6}, {1: 1.3, 2: 1.0}
 _ROUNDS, _LEAST_ROUND_STEPS = 21, 10
 _SURVEY_STEPS = 20  # between limits on size, in which a scale grows by half at most
 _MIN_OPACITY = 0.01
@@ -48,8 +50,9 @@ class BudgetDensifier(Densifier):
         if sky := self._free_space.sky:
             unwanted |= haze(model, sky)
 
-        # The count follows round^1.3, from wherever it now stands.
-        before, after = (((round_ - i) / self._rounds()) ** 1.3 for i in (1, 0))
+        # From wherever the count now stands.
+        power = _GROWTH_POWER[self.plan.revision]
+        before, after = (((round_ - i) / self._rounds()) ** power for i in (1, 0))
         room = self.plan.max_gaussians - len(model)
         target = len(model) + round(room * (after - before) / (1 - before))
         densify(model, self._gradients(model), unwanted, target, sightlines)
@@ -62,11 +65,14 @@ class BudgetDensifier(Densifier):
         signed = self.plan.revision == 1 and (model.flat or Ranks.current().count > 1)
         return model.grad2d if signed else model.absgrad2d
 
+    def _growing_steps(self) -> float:
+        return _UNTIL[self.plan.revision] * self.plan.steps
+
     def _round_steps(self) -> int:
-        return max(int(_UNTIL * self.plan.steps / _ROUNDS), _LEAST_ROUND_STEPS)
+        return max(int(self._growing_steps() / _ROUNDS), _LEAST_ROUND_STEPS)
 
     def _rounds(self) -> int:
-        return min(int(_UNTIL * self.plan.steps / self._round_steps()), _ROUNDS)
+        return min(int(self._growing_steps() / self._round_steps()), _ROUNDS)
 
 
 def densify(

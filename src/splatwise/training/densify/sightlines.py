@@ -3,6 +3,7 @@
 from collections.abc import Sequence
 
 import numpy as np
+import torch
 from scipy.spatial import KDTree
 from torch import Tensor
 from torch.nn.functional import normalize
@@ -67,5 +68,6 @@ class Sightlines:
 
     def _from_nearest(self, means: Tensor) -> Tensor:
         """[N, 3]: from the nearest camera to each."""
-        _, nearest = self._tree.query(means.nan_to_num().double().cpu().numpy())
+        points = means.nan_to_num().double().cpu().numpy()
+        _, nearest = self._tree.query(points, workers=torch.get_num_threads())
         return means - means.new_tensor(self._eyes[np.minimum(nearest, len(self._eyes) - 1)])

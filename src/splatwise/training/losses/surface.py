@@ -4,7 +4,7 @@ import torch
 from torch import Tensor
 
 from splatwise.backends.interface import Gradients
-from splatwise.core.buffers import new_empty, product
+from splatwise.core.buffers import copy_of, new_empty, product
 from splatwise.core.depth_maps import depth_to_normal
 from splatwise.ops.stages import differentiable
 from splatwise.rendering.planes import Render
@@ -41,6 +41,25 @@ class DepthDistortion(_SurfaceLoss):
 
     def forward(self, render: Render, sample: Sample) -> Tensor:
         return self.weight * render.distortion.mean()
+
+
+class CutOutDistortion(Loss):
+    """The spread of depths along a ray, as a share of its depth, for photos of a subject alone.
+
+    An outline fixes where a subject is, so drawing its surfaces thin costs it nothing. In a whole
+    scene it would also fix those that are still misplaced.
+    """
+
+    planes = ("distortion", "depth")
+    _FROM, _EVERY, _WEIGHT = 0.3, 6, 0.4  # of the run; steps
+
+    def applies(self, sample: Sample) -> bool:
+        due = sample.progress >= self._FROM and sample.step % self._EVERY == 0
+        return due and not sample.camera.fisheye  # at whose rim the depth is zero
+
+    def forward(self, render: Render, sample: Sample) -> Tensor:
+        per_depth = copy_of(render.depth).reciprocal_().nan_to_num_(posinf=0)  # nothing is there
+        return self._WEIGHT * (render.distortion * per_depth).mean()
 
 
 def _disagreement(normals: Tensor, others: Tensor, alpha: Tensor) -> Tensor:

@@ -32,7 +32,7 @@ from splatwise.training.model import GaussianModel
 from splatwise.training.sample import Sample
 from splatwise.training.step.planes import PlaneLayout
 
-_BLUR = 0.3  # `rasterization`'s default eps2d
+_BLUR = 0.3  # `rasterization`'s default eps2d, in square pixels of the whole photo
 
 
 @dataclass(frozen=True)
@@ -89,7 +89,7 @@ def _view(
     intrinsics = intrinsics_of(camera)
     projection = Projection(
         replace(intrinsics, Ks=intrinsics.Ks.detach().cpu()),
-        *(NEAR_PLANE * scale, FAR_PLANE * scale, 0.0, _BLUR),
+        *(NEAR_PLANE * scale, FAR_PLANE * scale, 0.0, _BLUR / sample.stride**2),
         antialiased=inputs.antialiased,
         surfels=model.flat,
     )

@@ -1,0 +1,30 @@
+"""Learning from every n-th pixel of a photo, in each direction.
+
+A shrunk photo is a blurred one, and what fits it is wrong at full size. These pixels are the
+photo's own, and are drawn just as at full size, so the gradient is right on average, for a
+fraction of the blends.
+"""
+
+from dataclasses import replace
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from splatwise.core.camera import Camera
+
+
+def strided(camera: Camera, pixels: Tensor, stride: int, turn: int) -> tuple[Camera, Tensor]:
+    """Those of `pixels` [H, W, C] uint8, with their camera. stride² turns take each pixel once."""
+    if stride == 1:
+        return camera, pixels
+    # Diagonally, so that successive turns share neither rows nor columns.
+    left, top = turn % stride, (turn + turn // stride) % stride
+    whole = pixels.contiguous().numpy().view(f"V{pixels.shape[2]}")  # copied a pixel at a time
+    picked = torch.from_numpy(whole[top::stride, left::stride].copy().view(np.uint8))
+
+    K = camera.K.numpy().astype(np.float64)
+    K[:2, 2] += stride / 2 - 0.5 - np.array([left, top])  # a pixel's centre is at +0.5
+    K[:2] /= stride
+    height, width, _ = picked.shape
+    return replace(camera, K=camera.K.new_tensor(K), width=width, height=height), picked
