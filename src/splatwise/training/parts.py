@@ -23,7 +23,7 @@ from splatwise.training.densify.floaters import FreeSpace
 from splatwise.training.densify.strategy import Strategy, StrategyDensifier
 from splatwise.training.losses.base import Loss, PhotometricLoss
 from splatwise.training.losses.depth import DepthLoss
-from splatwise.training.losses.surface import CutOutDistortion, DepthDistortion, NormalConsistency
+from splatwise.training.losses.surface import DepthDistortion, NormalConsistency, ThinSurfaces
 from splatwise.training.plan import Plan
 from splatwise.training.recipes import RECIPES
 from splatwise.training.schedules import Schedule
@@ -76,7 +76,7 @@ class Parts:
         device: torch.device,
         sky: Sky | None = None,
         *,
-        cut_out: bool = False,
+        thin: bool = False,  # whether the capture suits `ThinSurfaces`
     ) -> None:
         recipe, ranks = RECIPES[config.strategy], Ranks.current()
         cameras = [view.camera for view in views]
@@ -105,7 +105,7 @@ class Parts:
         self.losses = [*(own.losses or [PhotometricLoss(config.ssim_weight)])]
         self.losses += _geometry_losses(config, plan, views, priors)
         unchosen = config.distortion_weight is None and config.model == "3dgs"
-        self.losses += [CutOutDistortion()] * (solid and unchosen and cut_out)
+        self.losses += [ThinSurfaces()] * (solid and unchosen and thin)
 
         # Each by the start of its arrays' names in a checkpoint.
         corrections = {"exposure_": self.exposure, "pose_": self.poses}

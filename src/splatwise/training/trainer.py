@@ -36,6 +36,7 @@ from splatwise.training.config import TrainConfig
 from splatwise.training.conflicts import check_together
 from splatwise.training.coverage import Coverage
 from splatwise.training.densify.base import Densifier
+from splatwise.training.densify.sightlines import is_survey
 from splatwise.training.densify.strategy import Strategy
 from splatwise.training.held_out import evaluate
 from splatwise.training.isolation import matting_for, on_subject
@@ -298,7 +299,7 @@ class Trainer:
         if config.isolate:
             capture = on_subject(capture, masks)
         recipe, coverage = RECIPES[config.strategy], Coverage.of(views, points, self._matting)
-        cut_out = coverage.is_cut_out
+        thin = coverage.is_cut_out or is_survey([view.camera for view in views], points)
         if saved:
             plan = saved.header.plan
         else:
@@ -313,7 +314,7 @@ class Trainer:
         del given  # of which `start` may be a copy
         # A cap that only stands for the machine's memory gives way to the device's limit.
         firm = saved or config.max_gaussians or recipe.has_budget
-        work = self._workload(plan.max_gaussians if firm else len(start), start, own, cut_out)
+        work = self._workload(plan.max_gaussians if firm else len(start), start, own, thin)
         self._backend_name = choose_backend(
             config.backend, work, deterministic=config.deterministic
         )
@@ -323,7 +324,7 @@ class Trainer:
             room = backend.most_gaussians(work.pixels, work.channels)
             plan = replace(plan, max_gaussians=min(plan.max_gaussians, room))
             parts = Parts(
-                own, config, plan, views, seeds, self._matting, priors, device, sky, cut_out=cut_out
+                own, config, plan, views, seeds, self._matting, priors, device, sky, thin=thin
             )
             self._train_state = TrainState(start, views, config, plan, parts)
         self._staging = staging_of(capture, antialiased=config.antialiased)
@@ -342,7 +343,7 @@ class Trainer:
             )
         return found.responses if wanted == "on" or found.differ else None
 
-    def _workload(self, gaussians: int, start: Splats, own: OwnParts, cut_out: bool) -> Workload:
+    def _workload(self, gaussians: int, start: Splats, own: OwnParts, thin: bool) -> Workload:
         config, cameras = self.config, [view.camera for view in self._views]
         bent = any(lens_of(camera)[0] is not LensKind.PINHOLE for camera in cameras)
         if bent and start.flat:
@@ -351,9 +352,7 @@ class Trainer:
         features += [Feature.RANKS] * (self._ranks.count > 1)
         channels = PlaneLayout.of([*(own.losses or ()), *own.modules], start.attributes).channels
         normals = channels.normals or bool(config.normal_weight)
-        depth = channels.depth or bool(
-            normals or config.depth or config.distortion_weight or cut_out
-        )
+        depth = channels.depth or bool(normals or config.depth or config.distortion_weight or thin)
         pixels = max(camera.width * camera.height for camera in cameras)
         total = channels._replace(normals=normals, depth=depth).total
         return Workload(features, gaussians, pixels, total)

@@ -4,6 +4,7 @@ from collections.abc import Sequence
 
 import numpy as np
 import torch
+from numpy.typing import NDArray
 from scipy.spatial import KDTree
 from torch import Tensor
 from torch.nn.functional import normalize
@@ -21,17 +22,25 @@ _LARGEST, _LARGEST_IN_SURVEY = 0.4, 0.05
 _SIGHTINGS = 2  # with fewer it lies at a survey's edge, where a large one softens the end
 
 
+def is_survey(cameras: Sequence[Camera], points: Tensor) -> bool:
+    """As from a drone: all photos face flat ground, and none shows a Gaussian from the side."""
+    poses = _poses(cameras)
+    axis = poses[:, :3, 2].mean(axis=0)
+    depths = (points.numpy() - poses[:, :3, 3].mean(axis=0)) @ axis
+    near, typical, far = np.quantile(depths, [0.1, 0.5, 0.9])
+    return bool(np.linalg.norm(axis) > _PARALLEL and far - near < _SHALLOW * typical)
+
+
+def _poses(cameras: Sequence[Camera]) -> NDArray[np.floating]:
+    return np.linalg.inv(np.stack([camera.viewmat.double().numpy() for camera in cameras]))
+
+
 class Sightlines:
     def __init__(self, cameras: Sequence[Camera], points: Tensor) -> None:
         self._cameras = cameras
-        poses = np.linalg.inv(np.stack([camera.viewmat.double().numpy() for camera in cameras]))
-        self._eyes = poses[:, :3, 3]
+        self._eyes = _poses(cameras)[:, :3, 3]
         self._tree = KDTree(self._eyes)
-        # As from a drone: all photos face flat ground, and none shows a Gaussian from the side.
-        axis = poses[:, :3, 2].mean(axis=0)
-        depths = (points.numpy() - self._eyes.mean(axis=0)) @ axis
-        near, typical, far = np.quantile(depths, [0.1, 0.5, 0.9])
-        self.is_survey = bool(np.linalg.norm(axis) > _PARALLEL and far - near < _SHALLOW * typical)
+        self.is_survey = is_survey(cameras, points)
 
     def foreshortening(self, means: Tensor, quats: Tensor) -> Tensor:
         """[N, 3]: the share of each axis's length that the nearest camera sees."""

@@ -43,11 +43,11 @@ class DepthDistortion(_SurfaceLoss):
         return self.weight * render.distortion.mean()
 
 
-class CutOutDistortion(Loss):
-    """The spread of depths along a ray, as a share of its depth, for photos of a subject alone.
+class ThinSurfaces(Loss):
+    """The spread of depths along a ray, as a share of its depth.
 
-    An outline fixes where a subject is, so drawing its surfaces thin costs it nothing. In a whole
-    scene it would also fix those that are still misplaced.
+    It costs a cut-out nothing, as the outline fixes where the subject is, and it stands in for the
+    side views that a survey lacks. In other scenes it also fixes surfaces that are still misplaced.
     """
 
     planes = ("distortion", "depth")
