@@ -8,6 +8,7 @@ from splatwise.training.model import GaussianModel
 from splatwise.training.plan import Plan
 from splatwise.training.step import StepInputs, train_step
 from splatwise.training.striding import strided
+from tests.training.courses import tiny_capture
 
 WIDTH, HEIGHT = 37, 29
 CAMERA = splatwise.Camera.look_at([0, 0, -3], [0, 0, 0], width=WIDTH, height=HEIGHT)
@@ -74,3 +75,15 @@ def test_a_schedule_with_its_own_resolution_gets_every_pixel():
             return 0.5
 
     assert set(strides(Halved())) == {1}
+
+
+@pytest.mark.parametrize(("model", "stride"), [("3dgs", 3), ("2dgs", 1)])
+def test_a_run_takes_its_schedules_stride_unless_it_is_of_discs(tmp_path, model, stride):
+    class Coarse(splatwise.Schedule):
+        def stride(self, step):
+            return 3
+
+    config, loss = splatwise.TrainConfig(steps=1, model=model), Keeping()
+    capture = tiny_capture(tmp_path, views=3, size=(36, 24))
+    splatwise.Trainer(capture, config, losses=[loss], schedule=Coarse()).train()
+    assert loss.color.shape == (24 // stride, 36 // stride, 3)

@@ -94,7 +94,7 @@ class TrainConfig:
     normal_weight: float | None = None
     """The weight of the normals' disagreement with the depth: 0.05 for 2dgs, or else 0."""
     distortion_weight: float | None = None
-    """The weight of the spread of depths along each ray: 0.01 for 2dgs, or else 0."""
+    """The weight of the spread of depths along each ray: 0.01 for 2dgs, else the recipe's."""
 
     background: Literal["random"] | tuple[float, float, float] = (0.0, 0.0, 0.0)
     """What lies behind the model and behind transparent pixels: red, green and blue from 0 to 1."""

@@ -76,12 +76,12 @@ class Parts:
         device: torch.device,
         sky: Sky | None = None,
         *,
-        thin: bool = False,  # whether the capture suits `ThinSurfaces`
+        thin: bool = False,  # whether to add `ThinSurfaces`
     ) -> None:
         recipe, ranks = RECIPES[config.strategy], Ranks.current()
         cameras = [view.camera for view in views]
         self.any_own = bool(own.names())
-        self.schedule = own.schedule or recipe.schedule_for(plan)
+        self.schedule = own.schedule or recipe.schedule_for(plan, config.model == "2dgs")
         if isinstance(own.densifier, Strategy):
             self.densifier: Densifier = StrategyDensifier(own.densifier, device)
         else:
@@ -98,14 +98,12 @@ class Parts:
         )
         circle = ImageCircle() if any(camera.fisheye for camera in cameras) else None
         built_in = [x for x in (self.poses, circle, self.exposure) if x is not None]
-        # A module or a loss of the caller's may put something of its own behind the model.
-        solid = recipe.solid and plan.revision > 1 and not (own.modules or own.losses)
+        solid = keeps_solid(own, config, plan)
         self.modules = matting.around(*built_in, *own.modules, seed=config.seed, solid=solid)
         self.modules += [Transients()] if config.robust else []
         self.losses = [*(own.losses or [PhotometricLoss(config.ssim_weight)])]
         self.losses += _geometry_losses(config, plan, views, priors)
-        unchosen = config.distortion_weight is None and config.model == "3dgs"
-        self.losses += [ThinSurfaces()] * (solid and unchosen and thin)
+        self.losses += [ThinSurfaces()] if thin else []
 
         # Each by the start of its arrays' names in a checkpoint.
         corrections = {"exposure_": self.exposure, "pose_": self.poses}
@@ -130,6 +128,11 @@ class Parts:
             adam.step(component.lr)
         for component in (*self.modules, *self.losses):
             component.after_step(step)
+
+
+def keeps_solid(own: OwnParts, config: TrainConfig, plan: Plan) -> bool:
+    """A module or a loss of the caller's may put something of its own behind the model."""
+    return RECIPES[config.strategy].solid and plan.revision > 1 and not (own.modules or own.losses)
 
 
 def _geometry_losses(

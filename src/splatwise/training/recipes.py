@@ -21,6 +21,7 @@ from splatwise.training.schedules import (
     MCMCSchedule,
     Revision1Schedule,
     Schedule,
+    ShrinkingSchedule,
 )
 
 _SHARE_OF_MEMORY = 0.4  # for the Gaussians; the photos and the system need the rest
@@ -42,9 +43,10 @@ class Recipe:
     seed_opacity: float = 0.1
     seed_size: float = 1.0  # times the distance between seed points
 
-    def schedule_for(self, plan: Plan) -> Schedule:
-        changed = self.schedule is Schedule and plan.revision == 1
-        return Revision1Schedule() if changed else self.schedule()
+    def schedule_for(self, plan: Plan, flat: bool) -> Schedule:
+        if self.schedule is Schedule and plan.revision == 1:
+            return Revision1Schedule()
+        return ShrinkingSchedule() if self.schedule is Schedule and flat else self.schedule()
 
     def seed_size_for(self, plan: Plan) -> float:
         """Small seeds take many steps to close their gaps, so a shorter run starts with larger."""

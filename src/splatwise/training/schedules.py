@@ -77,7 +77,16 @@ class Schedule(Policy):
         return max(min(round(stride), self.plan.photo_side // _LEAST_SIDE), 1)
 
 
-class Revision1Schedule(Schedule):
+class ShrinkingSchedule(Schedule):
+    """With shrunk photos in place of a stride: four stages, to full size at 75% of the run."""
+
+    def resolution(self, step: int) -> float:
+        stage = math.floor(step / self.plan.steps / 0.75 * 4)
+        first = min(max(0.3, _LEAST_SIDE / self.plan.photo_side), 1)
+        return math.pow(first, max(0, 1 - stage / 4))
+
+
+class Revision1Schedule(ShrinkingSchedule):
     """The default recipe's, for a run that the first release began."""
 
     betas = (0.9, 0.999)
@@ -96,11 +105,6 @@ class Revision1Schedule(Schedule):
 
     def sh_degree(self, step: int) -> int:
         return int(step / self.plan.steps / 0.1)
-
-    def resolution(self, step: int) -> float:
-        stage = math.floor(step / self.plan.steps / 0.75 * 4)
-        first = min(max(0.3, _LEAST_SIDE / self.plan.photo_side), 1)
-        return math.pow(first, max(0, 1 - stage / 4))
 
 
 class GsplatSchedule(Schedule):

@@ -132,7 +132,8 @@ class TrainState:
 
     def _sample(self, step: int, serial: int, index: int, pixels: Tensor) -> Sample:
         view, (height, width, _) = self._views[index], pixels.shape
-        stride = self.parts.schedule.stride(step)
+        # The filter of discs is a pixel wide whatever the grid, so a stride would widen it.
+        stride = 1 if self.model.flat else self.parts.schedule.stride(step)
         if not isinstance(stride, int) or stride < 1:
             raise ValueError(f"the schedule's stride is {stride}; expected a whole number from 1")
         stride, turn = min(stride, width, height), serial // len(self._views) + index
@@ -166,6 +167,8 @@ class TrainState:
 
     def _update(self, step: int, rates: dict[str, float]) -> Update:
         config, weight = self._config, RECIPES[self._config.strategy].regularization
+        if len(betas := self.parts.schedule.betas) != 2 or not all(0 < x < 1 for x in betas):
+            raise ValueError(f"the schedule's betas are {betas}; expected two, between 0 and 1")
         skipped = Skipped.DEFERRED if self.parts.densifier.allows_lazy_adam else Skipped.STEPPED
         return Update(
             step + 1,
@@ -174,7 +177,7 @@ class TrainState:
             Skipped.FORGOTTEN if config.selective_adam else skipped,
             given_or(config.opacity_reg, weight) / len(self),
             given_or(config.scale_reg, weight) / (3 * len(self) * self._plan.scene_scale),
-            *self.parts.schedule.betas,
+            *betas,
         )
 
 

@@ -1,7 +1,7 @@
 """Learning from every n-th pixel of a photo, in each direction.
 
 A shrunk photo is a blurred one, and what fits it is wrong at full size. These pixels are the
-photo's own, and are drawn just as at full size, so the gradient is right on average, for a
+photo's own, and are drawn just as at full size, so L1's gradient is right on average, for a
 fraction of the blends.
 """
 

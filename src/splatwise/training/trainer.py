@@ -41,7 +41,7 @@ from splatwise.training.densify.strategy import Strategy
 from splatwise.training.held_out import evaluate
 from splatwise.training.isolation import matting_for, on_subject
 from splatwise.training.losses.base import Loss
-from splatwise.training.parts import OwnParts, Parts
+from splatwise.training.parts import OwnParts, Parts, keeps_solid
 from splatwise.training.photo_cache import PhotoCache, Wanted, cache_budget
 from splatwise.training.plan import Plan
 from splatwise.training.provenance import Provenance, check_settings
@@ -298,14 +298,17 @@ class Trainer:
             capture = fill_holes(capture, priors, self._matting.decode)
         if config.isolate:
             capture = on_subject(capture, masks)
-        recipe, coverage = RECIPES[config.strategy], Coverage.of(views, points, self._matting)
-        thin = coverage.is_cut_out or is_survey([view.camera for view in views], points)
+        recipe, points = RECIPES[config.strategy], capture.points if given is None else points
+        coverage = Coverage.of(views, points, self._matting)
         if saved:
             plan = saved.header.plan
         else:
             plan = recipe.plan(capture, views, config, coverage, len(given or ()))
         if (last := max(config.eval_steps, default=0)) > plan.steps:
             raise InputError(f"eval_steps has {last}, but the run has {plan.steps} steps")
+        unchosen = config.distortion_weight is None and config.model == "3dgs"
+        suits = coverage.is_cut_out or is_survey([view.camera for view in views], points)
+        thin = suits and unchosen and keeps_solid(own, config, plan)
 
         start, sky = starting_splats(capture, given, config, plan), None
         if given is None and own.densifier is None:

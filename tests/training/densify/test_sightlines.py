@@ -41,11 +41,12 @@ def test_giants_in_a_survey_shrink_unless_they_lie_at_the_edge():
     torch.testing.assert_close(model["scales"].exp(), want)
 
 
-def test_down_a_street_only_what_reaches_a_camera_shrinks():
+def test_down_a_street_what_reaches_a_camera_or_lies_outside_the_photos_shrinks():
     street = torch.tensor([[3.0, 0, z] for z in range(5, 60)])
-    model = model_of([[0, 0, 40], [0, 50, 0]], [[9, 1, 3], [90, 100, 6]])
+    model = model_of([[0, 0, 40], [0, 0, 50], [0, 50, 0]], [[9, 1, 3], [90, 100, 6], [9, 1, 3]])
     Sightlines(DRONE, street).limit_sizes(model, None)
-    torch.testing.assert_close(model["scales"].exp(), torch.tensor([[9.0, 1, 3], [20, 20, 6]]))
+    want = torch.tensor([[9.0, 1, 3], [20, 20, 6], [2.5, 1, 2.5]])
+    torch.testing.assert_close(model["scales"].exp(), want)
 
 
 def test_photos_round_a_subject_are_no_survey():

@@ -18,8 +18,8 @@ from splatwise.training.model import GaussianModel
 _PARALLEL = 0.985  # the length of the mean optical axis: about 10 degrees of spread
 _SHALLOW = 0.5  # the spread of four in five seed points' depths, as a share of their median
 # Standard deviations, as shares of the distance to the nearest camera.
-_LARGEST, _LARGEST_IN_SURVEY = 0.4, 0.05
-_SIGHTINGS = 2  # with fewer it lies at a survey's edge, where a large one softens the end
+_LARGEST, _LARGEST_UNCHECKED = 0.4, 0.05
+_SIGHTINGS = 2  # photos; one alone says nothing of a Gaussian's depth
 
 
 def is_survey(cameras: Sequence[Camera], points: Tensor) -> bool:
@@ -52,14 +52,17 @@ class Sightlines:
         """Shrink the giants.
 
         One that reaches a camera is a backdrop in the photos, but fog wherever it sorts in front.
-        In a survey, the halves of far smaller ones would land high above and below the ground.
+        Far smaller ones are fog if they hang outside the photos and only tint their edges. In a
+        survey those lie on the ground and soften its end, and it is the others that need the
+        limit: their halves would land high above and below the ground.
         """
-        self._limit(model, sky, _LARGEST, sightings=0)
-        if self.is_survey:
-            self._limit(model, sky, _LARGEST_IN_SURVEY, _SIGHTINGS)
+        self._limit(model, sky, _LARGEST)
+        self._limit(model, sky, _LARGEST_UNCHECKED, seen=self.is_survey)
 
-    def _limit(self, model: GaussianModel, sky: Sky | None, share: float, sightings: int) -> None:
-        """Of those whose centres are in so many photos."""
+    def _limit(
+        self, model: GaussianModel, sky: Sky | None, share: float, seen: bool | None = None
+    ) -> None:
+        """Of all, or of those whose centres are `seen` in several photos, or of the others."""
         means, log_scales = model["means"], model["scales"]
         # No camera is nearer than the box round them all, which spares most of the search.
         low, high = (means.new_tensor(x) for x in (self._tree.mins, self._tree.maxes))
@@ -70,9 +73,10 @@ class Sightlines:
         if sky:
             large &= (means[ids] - sky.centre.to(means)).norm(dim=1) < sky.radius / 2
         ids, limits = ids[large], limits[large]
-        if sightings:
-            seen = count_sightings(self._cameras, means[ids].cpu()).to(ids.device) >= sightings
-            ids, limits = ids[seen], limits[seen]
+        if seen is not None:
+            sightings = count_sightings(self._cameras, means[ids].cpu()).to(ids.device)
+            chosen = (sightings >= _SIGHTINGS) == seen
+            ids, limits = ids[chosen], limits[chosen]
         log_scales[ids] = log_scales[ids].minimum(limits[:, None])
 
     def _from_nearest(self, means: Tensor) -> Tensor:
