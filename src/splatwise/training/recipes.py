@@ -73,7 +73,8 @@ class Recipe:
         steps = config.steps or self.steps or round(steps * max(size, 0.25) ** 0.5)
         memory = total_memory()
         room = int(_SHARE_OF_MEMORY * memory / BYTES_PER_GAUSSIAN)
-        budget = round(gaussians * size**0.85)
+        bonus = min(max(size**-0.25, 1), 1.4)  # small photos have more detail in each pixel
+        budget = round(gaussians * size**0.85 * bonus)
         # Seeds need room to split, but a dense cloud says nothing of what the photos can fix.
         budget = max(budget, min(2 * len(capture.points), max(2 * budget, _FEW)))
         gaussians = config.max_gaussians or max(
