@@ -7,7 +7,7 @@ import pytest
 from tests.cli.running import splatwise
 
 # After a change that raises it, put the new score here and in docs/performance.md.
-PSNR = 33.45
+PSNR = 33.5
 
 
 def test_the_demo_keeps_its_score(tmp_path, monkeypatch):
