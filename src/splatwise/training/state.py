@@ -137,9 +137,11 @@ class TrainState:
         if not isinstance(stride, int) or stride < 1:
             raise ValueError(f"the schedule's stride is {stride}; expected a whole number from 1")
         stride, turn = min(stride, width, height), serial // len(self._views) + index
-        shown = strided(view.camera.resized(width, height), pixels, stride, turn)
-        when = step, step / self._plan.steps, serial
-        return Sample(*shown, self._device, index, view.name, *when, stride=stride)
+        camera, pixels = strided(view.camera.resized(width, height), pixels, stride, turn)
+        done = step / self._plan.steps
+        return Sample(
+            camera, pixels, self._device, index, view.name, step, done, serial, stride=stride
+        )
 
     def _scheduled_rates(self, step: int) -> dict[str, float]:
         rates, needed = self.parts.schedule.rates(step), {*COLUMNS, "shN"}
