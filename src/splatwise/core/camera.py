@@ -142,8 +142,10 @@ class Camera:
         viewmat, K = self.viewmat.to(points), self.K.to(points)
         local = points @ viewmat[:3, :3].T + viewmat[:3, 3]
         sideways, depth = local.split(2, dim=-1)
-        angle = torch.atan2(sideways.norm(dim=-1, keepdim=True), depth)
-        ahead = angle < FISHEYE_REACH if self.fisheye else depth > 0
+        ahead = depth > 0
+        if self.fisheye:
+            angle = torch.atan2(sideways.norm(dim=-1, keepdim=True), depth)
+            ahead = angle < FISHEYE_REACH
         if self.fisheye and not _distorts(self):  # which, unlike a `Lens`, holds at any angle
             pixels = angle * normalize(sideways, dim=-1) * K.diagonal()[:2] + K[:2, 2]
         else:

@@ -1,6 +1,7 @@
 """Orders in which neighbours in space tend to be neighbours in memory."""
 
-import numpy as np
+import math
+
 import torch
 from torch import Tensor
 
@@ -15,16 +16,17 @@ def morton_order(points: Tensor) -> Tensor:
     if count == 0:
         return points.new_empty(0, dtype=torch.int64)
     bits = 63 // dimensions
-    axes = points.detach().cpu().double().numpy().T.copy()  # [D, N]
-    axes -= axes.min(axis=1, keepdims=True)
+    axes = points.detach().T.to(torch.float64, memory_format=torch.contiguous_format)  # [D, N]
+    axes = axes - axes.amin(1, keepdim=True)
     # A power of two as the cube's side keeps a grid of whole numbers aligned with the curve.
-    _, side_exponent = np.frexp(axes.max())
-    cells = np.ldexp(axes, bits - side_exponent).astype(np.int64)
+    _, side_exponent = math.frexp(axes.max())
+    cells = axes.mul_(math.ldexp(1, bits - side_exponent)).long()
 
-    byte = np.arange(256, dtype=np.int64)
-    spread = np.sum([(byte >> bit & 1) << (bit * dimensions) for bit in range(8)], axis=0)
-    codes = np.zeros(count, np.int64)
-    for axis, cell in enumerate(cells):
-        for shift in range(0, bits, 8):
-            codes |= spread[cell >> shift & 255] << (shift * dimensions + axis)
-    return torch.from_numpy(codes).to(points.device).argsort(stable=True)
+    # Each pass moves the upper half of every run of bits apart from the lower.
+    for run in (16, 8, 4, 2, 1):
+        kept = sum(1 << bit // run * run * dimensions + bit % run for bit in range(bits))
+        cells.bitwise_or_(cells << run * (dimensions - 1)).bitwise_and_(kept)
+    codes = cells[0]
+    for axis in range(1, dimensions):
+        codes |= cells[axis] << axis
+    return codes.argsort(stable=True)

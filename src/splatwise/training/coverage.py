@@ -9,7 +9,7 @@ from torch import Tensor
 
 from splatwise.captures import View
 from splatwise.training.appearance.matting import Matting
-from splatwise.training.densify.floaters import count_sightings
+from splatwise.training.viewpoints import Viewpoints
 
 _POINTS, _CAMERAS, _PHOTOS = 2000, 48, 3  # about so many of each are looked at
 _MOST_OF_A_CUT_OUT = 0.6
@@ -28,7 +28,7 @@ class Coverage:
     @classmethod
     def of(cls, views: Sequence[View], points: Tensor, matting: Matting) -> Self:
         cameras = [view.camera for view in views[:: max(len(views) // _CAMERAS, 1)]]
-        sightings = count_sightings(cameras, points[:: max(len(points) // _POINTS, 1)])
+        sightings = Viewpoints(cameras).sightings(points[:: max(len(points) // _POINTS, 1)])
         seen = sightings.numpy().mean() / len(cameras)
         filled = fmean(_filled(view, matting) for view in views[:: -(-len(views) // _PHOTOS)])
         return cls(max(float(seen), 1 / len(views)), filled or 1.0)

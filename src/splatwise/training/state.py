@@ -3,6 +3,7 @@
 import math
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import contextmanager, nullcontext
+from functools import lru_cache
 
 import numpy as np
 import torch
@@ -50,10 +51,10 @@ class TrainState:
         chosen = []
         for serial in range(step * batch, (step + 1) * batch):
             epoch, turn = divmod(serial, len(self._views))  # all in turn, shuffled for each pass
-            order = np.random.default_rng([self._config.seed, epoch]).permutation(len(self._views))
-            camera = self._views[order[turn]].camera
+            index = _shuffled(len(self._views), self._config.seed, epoch)[turn]
+            camera = self._views[index].camera
             size = max(round(factor * camera.width), 1), max(round(factor * camera.height), 1)
-            chosen.append((int(order[turn]), size))
+            chosen.append((index, size))
         return chosen
 
     def step(self, step: int, photos: Sequence[tuple[int, Tensor]]) -> StepResult:
@@ -137,7 +138,7 @@ class TrainState:
         if not isinstance(stride, int) or stride < 1:
             raise ValueError(f"the schedule's stride is {stride}; expected a whole number from 1")
         stride, turn = min(stride, width, height), serial // len(self._views) + index
-        camera, pixels = strided(view.camera.resized(width, height), pixels, stride, turn)
+        camera, pixels = strided(view.camera, pixels, stride, turn)
         done = step / self._plan.steps
         return Sample(
             camera, pixels, self._device, index, view.name, step, done, serial, stride=stride
@@ -181,6 +182,11 @@ class TrainState:
             given_or(config.scale_reg, weight) / (3 * len(self) * self._plan.scene_scale),
             *betas,
         )
+
+
+@lru_cache(2)
+def _shuffled(count: int, seed: int, epoch: int) -> list[int]:
+    return list(np.random.default_rng([seed, epoch]).permutation(count).tolist())
 
 
 @contextmanager

@@ -15,16 +15,20 @@ from splatwise.core.camera import Camera
 
 
 def strided(camera: Camera, pixels: Tensor, stride: int, turn: int) -> tuple[Camera, Tensor]:
-    """Those of `pixels` [H, W, C] uint8, with their camera. stride² turns take each pixel once."""
+    """Those of `pixels` [H, W, C] uint8, with their camera. stride² turns take each pixel once.
+
+    The photo may have been resized from the camera's own size.
+    """
+    height, width, _ = pixels.shape
     if stride == 1:
-        return camera, pixels
+        return camera.resized(width, height), pixels
     # Diagonally, so that successive turns share neither rows nor columns.
     left, top = turn % stride, (turn + turn // stride) % stride
     whole = pixels.contiguous().numpy().view(f"V{pixels.shape[2]}")  # copied a pixel at a time
     picked = torch.from_numpy(whole[top::stride, left::stride].copy().view(np.uint8))
 
-    K = camera.K.numpy().astype(np.float64)
+    K = camera.K.numpy() * np.array([[width / camera.width], [height / camera.height], [1]])
     K[:2, 2] += stride / 2 - 0.5 - np.array([left, top])  # a pixel's centre is at +0.5
     K[:2] /= stride
     height, width, _ = picked.shape
-    return replace(camera, K=camera.K.new_tensor(K), width=width, height=height), picked
+    return replace(camera, K=torch.from_numpy(K).float(), width=width, height=height), picked

@@ -36,7 +36,6 @@ from splatwise.training.config import TrainConfig
 from splatwise.training.conflicts import check_together
 from splatwise.training.coverage import Coverage
 from splatwise.training.densify.base import Densifier
-from splatwise.training.densify.sightlines import is_survey
 from splatwise.training.densify.strategy import Strategy
 from splatwise.training.held_out import evaluate
 from splatwise.training.isolation import matting_for, on_subject
@@ -53,6 +52,7 @@ from splatwise.training.start import sky_for, starting_splats, with_init, with_s
 from splatwise.training.state import TrainState
 from splatwise.training.step.backend_selection import Workload, choose_backend, describe_backend
 from splatwise.training.step.planes import PlaneLayout
+from splatwise.training.viewpoints import Viewpoints
 
 _PHOTOS_AHEAD = 8
 
@@ -307,7 +307,7 @@ class Trainer:
         if (last := max(config.eval_steps, default=0)) > plan.steps:
             raise InputError(f"eval_steps has {last}, but the run has {plan.steps} steps")
         unchosen = config.distortion_weight is None and config.model == "3dgs"
-        suits = coverage.is_cut_out or is_survey([view.camera for view in views], points)
+        suits = coverage.is_cut_out or Viewpoints([view.camera for view in views]).survey(points)
         thin = suits and unchosen and keeps_solid(own, config, plan)
 
         start, sky = starting_splats(capture, given, config, plan), None

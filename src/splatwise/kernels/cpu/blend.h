@@ -1,4 +1,7 @@
 // Compositing, forward: front to back, splats outside and blocks inside.
+//
+// From a pixel's position to its blend is a chain of some sixty cycles, longer than a processor can
+// overlap well. So in both passes a splat goes over its blocks in a few short loops.
 #pragma once
 
 #include "cpu/elementary.h"
@@ -18,8 +21,8 @@ struct BlockState {
 };
 
 // Both passes get alpha from here, so they agree on every blend.
-SW_INLINE Float alpha_where(Mask hit, Float log2_alpha) {
-  return zero_unless(hit, quick_exp2(min(log2_alpha, kLog2MaxAlpha)));
+SW_INLINE Float alpha_of(Float log2_alpha) {
+  return zero_unless(log2_alpha >= kLog2MinAlpha, quick_exp2(min(log2_alpha, kLog2MaxAlpha)));
 }
 
 // A splat's colours: in registers if there are kChannels of them, or any number in memory for 0.
@@ -99,15 +102,16 @@ struct BlendedFrame : BinnedFrame {
         background(a.optional<const float>("backgrounds", channels)),
         ragged(a.integer("tile_size") % kBlockWidth) {}
 
-  // The lanes of a block on which a splat is strong enough to blend.
-  SW_INLINE Mask hits(bool ragged, const float* record, const Tile& tile, size_t block,
-                      Float log2_alpha) const {
-    Mask hit = log2_alpha >= kLog2MinAlpha;
+  // Zeroes a pair's alphas, [kBlocks], outside its splat's box.
+  SW_INLINE void clip(const Pair& pair, const Tile& tile, Float* alphas) const {
     if (!ragged) [[likely]]
-      return hit;
-    PixelBox box = unpack_box(record[0], record[1], tile);
-    Float x = grid.x(block), y = grid.y(block);
-    return hit & (x >= box.left) & (x <= box.right) & (y >= box.top) & (y <= box.bottom);
+      return;
+    const PixelBox box = unpack_box(record(pair.row)[0], record(pair.row)[1], tile);
+    for_each_block(pair.blocks, [&](size_t block) {
+      Float x = grid.x(block), y = grid.y(block);
+      Mask inside = (x >= box.left) & (x <= box.right) & (y >= box.top) & (y <= box.bottom);
+      alphas[block] = zero_unless(inside, alphas[block]);
+    });
   }
 };
 
@@ -210,14 +214,20 @@ struct Blend : BlendedFrame<Footprint, kSurface> {
     const typename Base::Splat splat(fields + kHeaderFloats, fields[2], pixels);
     const Colors<kChannels> color(fields + kColorsAt);
     const int last = depth() - 1;
-    const bool ragged = this->ragged;
     const Int end = index + 1;
+
+    Float alphas[kBlocks];
+    typename Footprint::Sample samples[kBlocks];
+    for_each_block(pair.blocks, [&](size_t block) {
+      samples[block] = splat.at(block);
+      alphas[block] = alpha_of(samples[block].log2_alpha);
+    });
+    this->clip(pair, work.tile, alphas);
+
     BlockSet stopped = 0;
     for_each_block(pair.blocks, [&](size_t block) {
       BlockState& state = work.states[block];
-      auto sample = splat.at(block);
-      Mask hit = this->hits(ragged, fields, work.tile, block, sample.log2_alpha);
-      Float alpha = alpha_where(hit, sample.log2_alpha), z = splat.depth(sample, color[last]);
+      Float alpha = alphas[block], z = splat.depth(samples[block], color[last]);
       Float transmittance = state.transmittance, left = fma(-alpha, transmittance, transmittance);
       Mask going = left > kMinTransmittance;
       Float weight = zero_unless(going, alpha * transmittance);

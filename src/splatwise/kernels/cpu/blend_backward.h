@@ -129,21 +129,25 @@ struct BlendBackward : BlendedFrame<Footprint, kSurface> {
     const typename Base::Splat splat(fields + kHeaderFloats, fields[2], pixels);
     const Colors<kChannels> color(fields + kColorsAt);
     const int last = depth() - 1, planes = this->planes();
-    const bool ragged = this->ragged;
     const Int position = index;
-    auto shape_sums = Footprint::Sums::zero();
-    auto color_sums = Vec<Float, std::max(kChannels, 1)>::zero();  // for 0, just the last channel
-    Float weights[kChannels ? 1 : kBlocks];
 
+    Float alphas[kBlocks];
+    typename Footprint::Sample samples[kBlocks];
+    for_each_block(pair.blocks, [&](size_t block) {
+      samples[block] = splat.at(block);
+      Mask going = position < work.states[block].end;
+      alphas[block] = zero_unless(going, alpha_of(samples[block].log2_alpha));
+    });
+    this->clip(pair, work.tile, alphas);
+
+    auto color_sums = Vec<Float, std::max(kChannels, 1)>::zero();  // for 0, just the last channel
+    Float weights[kChannels ? 1 : kBlocks], d_log_alphas[kBlocks], d_depths[kBlocks];
     for_each_block(pair.blocks, [&](size_t block) {
       Float *pixel = work.blocks + block * planes, *gradient = pixel + kGradient;
-      auto sample = splat.at(block);
-      Mask hit = this->hits(ragged, fields, work.tile, block, sample.log2_alpha);
-      Float alpha = alpha_where(hit & (position < work.states[block].end), sample.log2_alpha);
+      Float alpha = alphas[block], z = splat.depth(samples[block], color[last]);
       Float transmittance = pixel[kTransmittance] / (1.0f - alpha), weight = alpha * transmittance;
-      Float z = splat.depth(sample, color[last]), d_z = weight * gradient[last];
-      Float behind = pixel[kBehind],
-            gain = shade(color, gradient, last, z * gradient[last] - behind);
+      Float behind = pixel[kBehind], d_z = weight * gradient[last];
+      Float gain = shade(color, gradient, last, z * gradient[last] - behind);
       if constexpr (kSurface) {
         work.d_surfaces[block].unblend(work.surfaces[block], position, weight, z, gain, d_z);
       }
@@ -151,9 +155,15 @@ struct BlendBackward : BlendedFrame<Footprint, kSurface> {
       SW_UNROLL for (int c = 0; c < kChannels - 1; ++c) color_sums[c] += weight * gradient[c];
       pixel[kTransmittance] = transmittance;
       pixel[kBehind] = behind + alpha * gain;
-      Mask free = sample.log2_alpha <= kLog2MaxAlpha;  // a clamped alpha passes no gradient
+      Mask free = samples[block].log2_alpha <= kLog2MaxAlpha;  // a clamped alpha passes no gradient
+      d_log_alphas[block] = weight * zero_unless(free, gain);
+      d_depths[block] = d_z;
+    });
+
+    auto shape_sums = Footprint::Sums::zero();
+    for_each_block(pair.blocks, [&](size_t block) {
       color_sums[std::max(kChannels - 1, 0)] +=
-          splat.accumulate(sample, block, zero_unless(free, weight * gain), d_z, shape_sums);
+          splat.accumulate(samples[block], block, d_log_alphas[block], d_depths[block], shape_sums);
     });
 
     float* slot = slots + pair.slot * slot_size();

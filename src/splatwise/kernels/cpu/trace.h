@@ -24,9 +24,12 @@ struct Trace : BlendedFrame<Footprint> {
         const Pair& pair = this->pairs[this->first_pair[index] + i];
         const float* fields = this->record(pair.row);
         const typename Footprint::Splat splat(fields + kHeaderFloats, fields[2], pixels);
+        Float alphas[kBlocks];
+        for_each_block(pair.blocks,
+                       [&](size_t block) { alphas[block] = alpha_of(splat.at(block).log2_alpha); });
+        this->clip(pair, tile, alphas);
         for_each_block(pair.blocks, [&](size_t block) {
-          Mask hit = this->hits(this->ragged, fields, tile, block, splat.at(block).log2_alpha);
-          hit = hit & (Int(i) < this->states[index * kBlocks + block].end);
+          Mask hit = (alphas[block] > 0.0f) & (Int(i) < this->states[index * kBlocks + block].end);
           for_each_block(hit.bits(), [&](size_t lane) {
             int x = this->grid.x(block)[lane], y = this->grid.y(block)[lane];
             int64_t place = cursors[int64_t(tile.top + y) * this->width + tile.left + x]++;

@@ -31,7 +31,7 @@ _HALF_LENGTH, _HALF_WIDTH, _HALF_OPACITY = 0.55, 0.88, 0.6
 class BudgetDensifier(Densifier):
     def __init__(self, free_space: FreeSpace) -> None:
         self._free_space = free_space
-        self._sightlines = Sightlines(free_space.cameras, free_space.points)
+        self._sightlines = Sightlines(free_space.viewpoints, free_space.points)
 
     def needs_absgrad(self, step: int) -> bool:
         return step < self._rounds() * self._round_steps()
@@ -100,7 +100,8 @@ def _successors(
     # The square root favours what many photos see, without starving what few do.
     scores = gradients[kept] / model.times_blended[kept].clamp(min=1).sqrt()
     count = max(0, min(target - len(kept), math.ceil(_MAX_GROWTH * len(kept))))
-    chosen = scores.argsort(descending=True, stable=True)[:count]
+    # Positive floats sort like their bits, and torch sorts integers on all threads.
+    chosen = scores.float().view(torch.int32).neg().argsort(stable=True)[:count]
 
     ids = torch.cat([kept, kept[chosen]])
     sides = torch.cat([torch.zeros_like(scores).index_fill_(0, chosen, -1), scores.new_ones(count)])
