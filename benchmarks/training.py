@@ -1,5 +1,6 @@
 """Time a whole training run, and say where the time goes."""
 
+import os
 import tempfile
 import time
 from collections import Counter
@@ -9,6 +10,7 @@ from pathlib import Path
 from typing import Any
 from unittest.mock import patch
 
+import torch
 import tyro
 
 import splatwise
@@ -21,8 +23,10 @@ PARTS = {
     "preprocess": "Cull, project and shade",
     "pairs": "Bin",
     "blend": "Sort and composite",
+    "blend_surface": "Sort and composite",
     "l1_ssim_loss": "L1 + SSIM with its gradient",
     "blend_backward": "Composite backward",
+    "blend_surface_backward": "Composite backward",
     "preprocess_backward": "Projection and SH backward, statistics, Adam",
 }
 DENSIFY, REST = "Densification", "Python, and waiting for photos"
@@ -40,7 +44,9 @@ def main(capture: Path | None = None, steps: int | None = None) -> None:
             write_demo_capture(capture := Path(folder), size=(640, 480))
         config = splatwise.TrainConfig(steps=steps, eval=True)
         trainer = splatwise.Trainer(splatwise.load_capture(capture), config)
+        busy = time.process_time_ns()
         spent = profile(trainer.train)
+        busy = time.process_time_ns() - busy
         psnr = trainer.evaluate()["psnr"]
 
     total, done = spent.total(), trainer.steps_done
@@ -48,8 +54,11 @@ def main(capture: Path | None = None, steps: int | None = None) -> None:
         f"{done} steps, {trainer.num_gaussians:,} Gaussians, {total / 1e9:.1f} s, {psnr:.2f} dB\n"
     )
     print("| Part | ms a step | Share |\n|---|---|---|")
-    for part in [*PARTS.values(), DENSIFY, REST]:
+    for part in [*dict.fromkeys(PARTS.values()), DENSIFY, REST]:
         print(f"| {part} | {spent[part] / done / 1e6:.1f} | {spent[part] / total:.0%} |")
+    if torch.get_num_threads() == 2 and os.environ.get("OMP_WAIT_POLICY") == "passive":
+        # Threads that wait then use no processor time, so what is missing is one core's idling.
+        print(f"\n{(2 * total - busy) / busy:.1%} of the work ran on one thread alone.")
 
 
 def profile(run: Callable[[], object]) -> Counter[str]:

@@ -39,6 +39,16 @@ def test_values_and_gradients(backend, function, shape):
     assert_close(backend.call(function, **pair(shape)), exact(function, shape), 2e-5)
 
 
+@pytest.mark.parametrize("spot", [(0, 0), (79, 64), (85, 90), (70, 130), (169, 199)], ids=str)
+def test_images_that_differ_in_one_spot(backend, spot):
+    images = pair((170, 200, 3))
+    image = images["target"].clone()
+    image[spot] = images["image"][spot]
+    got, want = (x.call(ssim, image=image, target=images["target"]) for x in (backend, EXACT))
+    # Where they agree, the kernels that do not skip leave only rounding, but at every pixel.
+    assert_close(got, want, 1e-3)
+
+
 def test_ssim_follows_its_definition(backend):
     images = pair((23, 37, 3))
     x, y = (image.double().numpy() for image in images.values())

@@ -6,7 +6,7 @@ plane sweep of multi-view stereo, at a few pixels of small photos.
 
 import math
 from collections.abc import Sequence
-from functools import cache
+from concurrent.futures import ThreadPoolExecutor
 
 import torch
 from torch import Tensor
@@ -32,7 +32,6 @@ _PATCH = torch.tensor([[0, 0], [-2, -2], [2, -2], [-2, 2], [2, 2]])  # in pixels
 def sweep_points(views: Sequence[View]) -> tuple[Tensor, Tensor]:
     """Points and colours, [P, 3] each."""
 
-    @cache
     def picture(index: int) -> _Picture:
         camera = views[index].camera
         view = views[index].resized(*bounded((camera.width, camera.height), _SIDE))
@@ -44,10 +43,15 @@ def sweep_points(views: Sequence[View]) -> tuple[Tensor, Tensor]:
     # Panoramas are taken from inside the scene, and their axes meet nowhere.
     inside = any(isinstance(view, Face) for view in views)
     distance = (_radius(eyes) or 1.0) if inside else _subject_distance(eyes, axes)
+    references = torch.linspace(0, len(views) - 1, min(len(views), _REFERENCES)).long().tolist()
+    sources = {index: _source_views(eyes, axes, index, distance) for index in references}
+    needed = sorted(set(references).union(*sources.values()))
+    with ThreadPoolExecutor(torch.get_num_threads()) as pool:
+        pictures = dict(zip(needed, pool.map(picture, needed), strict=True))
     found = []
-    for index in torch.linspace(0, len(views) - 1, min(len(views), _REFERENCES)).long().tolist():
-        others = [*map(picture, _source_views(eyes, axes, index, distance))]
-        found.append(_sweep(picture(index), poses[index].float(), others, distance, generator))
+    for index in references:
+        others = [pictures[other] for other in sources[index]]
+        found.append(_sweep(pictures[index], poses[index].float(), others, distance, generator))
     points, colors = map(torch.cat, zip(*found, strict=True))
     return points, colors
 

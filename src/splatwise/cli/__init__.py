@@ -4,6 +4,8 @@ A command is a function whose signature gives the flags and whose docstring give
 modules import the rest of the package inside their functions, so `--help` does not wait for torch.
 """
 
+import atexit
+import gc
 import os
 import signal
 import sys
@@ -49,6 +51,7 @@ def main(argv: Sequence[str] | None = None) -> int:
     if arguments == ["--version"]:
         print(f"splatwise {SPLATWISE_VERSION}")
         return 0
+    atexit.register(gc.freeze)  # or the interpreter spends half a second on torch's cycles
     with warnings.catch_warnings(), _unwinding_on_signals(), outliving_readers():
         warnings.showwarning = lambda message, *_, **__: _report("warning", message)
         try:

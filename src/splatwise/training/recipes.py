@@ -27,7 +27,7 @@ from splatwise.training.schedules import (
 _SHARE_OF_MEMORY = 0.4  # for the Gaussians; the photos and the system need the rest
 
 # Steps and Gaussians for ten million pixels of photos, with the usual overlap.
-_QUALITIES = {"fast": (900, 35_000), "standard": (1800, 74_000), "best": (4200, 110_000)}
+_QUALITIES = {"fast": (800, 35_000), "standard": (1570, 74_000), "best": (3400, 120_000)}
 _MOST_RAISE, _RAISED_UP_TO = 2.5, 5.0  # a factor; tens of millions of pixels
 _FEW = 50_000  # Gaussians, which cost little however small the photos are
 

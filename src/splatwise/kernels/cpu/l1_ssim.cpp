@@ -8,6 +8,7 @@
 // image. It trails the first by the window's radius.
 #include <array>
 #include <cmath>
+#include <optional>
 
 #include "cpu/arguments.h"
 #include "cpu/parallel.h"
@@ -109,6 +110,12 @@ class Blur {
   Float *line_, *strip_, *ring_;
 };
 
+struct Patch {
+  int64_t origin;       // of its image
+  int top, bottom;      // rows
+  int64_t left, right;  // floats, at whole vectors
+};
+
 struct L1Ssim {
   int threads, height, channels;
   int64_t images, length;  // a row's floats
@@ -138,8 +145,8 @@ struct L1Ssim {
     parallel_for(threads, scores.size(), [&](int64_t task) {
       int64_t i = task % across, j = task / across % down;
       int64_t first = vectors * i / across, end = vectors * (i + 1) / across;
-      scores[task] = patch(task / across / down * height * length, height * j / down,
-                           height * (j + 1) / down, first * kLanes, end - first);
+      scores[task] = score_patch({task / across / down * height * length, int(height * j / down),
+                                  int(height * (j + 1) / down), first * kLanes, end * kLanes});
     });
     double sum = 0;
     for (double score : scores) sum += score;
@@ -165,7 +172,46 @@ struct L1Ssim {
     for (int lane = 0; lane < length - column; ++lane) row[column + lane] = values[lane];
   }
 
-  double patch(int64_t origin, int top, int bottom, int64_t left, int vectors) const {
+  // Where the images are the same, as round a cut-out, SSIM is 1 and nothing has a gradient.
+  double score_patch(const Patch& whole) const {
+    auto floats = [&](const Patch& p) {
+      return (p.bottom - p.top) * (std::min(p.right, length) - p.left);
+    };
+    const std::optional<Patch> busy = near_differences(whole);
+    const int64_t idle = floats(whole) - (busy ? floats(*busy) : 0);
+    for (int y = whole.top; d_image && idle && y < whole.bottom; ++y) {
+      float* row = d_image + whole.origin + y * length;
+      std::fill(row + whole.left, row + std::min(whole.right, length), 0.0f);
+    }
+    return double(ssim_weight) * idle + (busy ? stream(*busy) : 0);
+  }
+
+  // The part of a patch that is within both blurs' reach of a difference between the images.
+  std::optional<Patch> near_differences(const Patch& p) const {
+    const int rows = 2 * kSsimRadius, floats = ceil_div(rows * channels, kLanes) * kLanes;
+    const int64_t first = std::max<int64_t>(p.left - floats, 0);
+    const int64_t end = std::min(p.right + floats, ceil_div(length, kLanes) * kLanes);
+    int top = height, bottom = 0;
+    int64_t left = end, right = first;
+    for (int y = std::max(p.top - rows, 0); y < std::min(p.bottom + rows, height); ++y) {
+      const float *a = image + p.origin + y * length, *b = target + p.origin + y * length;
+      auto same = [&](int64_t column) {
+        return !any(!(abs(load(a, column) - load(b, column)) <= 0.0f));  // NaN is a difference
+      };
+      int64_t from = first, to = end;
+      while (from < to && same(from)) from += kLanes;
+      if (from == to) continue;
+      while (to > right && same(to - kLanes)) to -= kLanes;
+      top = std::min(top, y), bottom = y + 1, left = std::min(left, from), right = to;
+    }
+    const Patch part = {p.origin, std::max(top - rows, p.top), std::min(bottom + rows, p.bottom),
+                        std::max(left - floats, p.left), std::min(right + floats, p.right)};
+    return top < bottom ? std::optional(part) : std::nullopt;
+  }
+
+  double stream(const Patch& patch) const {
+    const int64_t origin = patch.origin, left = patch.left;
+    const int top = patch.top, bottom = patch.bottom, vectors = (patch.right - left) / kLanes;
     const int pad = ceil_div(kSsimRadius * channels, kLanes), margin = pad * kLanes;
     const int halo = d_image ? kSsimRadius : 0;  // rows of SSIM needed beyond the patch
     Blur<3> slopes(window, vectors, channels, margin);

@@ -183,7 +183,6 @@ struct PreprocessBackward : RenderView {
 
   SW_INLINE int backward(const Group& group, CameraGradient& camera_sums) const {
     const auto& [in, gaussians] = group;
-    for (int lane = 0; lane < kLanes; ++lane) prefetch(gaussians.at[lane]);
     const Primitive p(values_of(gaussians), view);
     const auto given = raster_gradient(in);
     auto d = p.backward(view, given);
@@ -204,6 +203,8 @@ struct PreprocessBackward : RenderView {
     alignas(64) float d_rows[kLanes][kRow];
     scatter<kRow>(d.row.at, [&](int lane) { return d_rows[lane]; }, kLanes);
     for (int lane = 0; lane < in.count; ++lane) {
+      // On the Z curve, the next group's Gaussians most likely follow these.
+      prefetch(std::min(gaussians.at[lane] + 3 * kLanes / 2, model.size - 1));
       auto d_coefficients = [&](int c, int i) {
         return given.color[c][lane] * Float::load(basis.at[lane] + i);
       };
@@ -219,6 +220,7 @@ struct PreprocessBackward : RenderView {
   }
 
   SW_INLINE void prefetch(int64_t gaussian) const {
+    __builtin_prefetch(model.values + gaussian * kRow);
     if (!d_values) return adam.prefetch(gaussian, sh_used);
     __builtin_prefetch(d_values + gaussian * kRow, 1);
     for (int i = 0; sh_used && i < model.sh_floats(); i += 16) {

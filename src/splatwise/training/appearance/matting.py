@@ -144,9 +144,9 @@ class ImageCircle(ImageModule):
 def _in_studio(pixels: Tensor, background: tuple[float, float, float]) -> bool:
     """Whether much of the photo's rim has the background's colour."""
     photo = pixels.numpy()
-    rim = np.concatenate([photo[0], photo[-1], photo[:, 0], photo[:, -1]])
-    gaps = np.abs(rim - np.multiply(background, 255)).max(axis=1)
-    return bool((gaps < _NOISE).mean() >= _STUDIO)
+    rim = np.concatenate([photo[0], photo[-1], photo[:, 0], photo[:, -1]]).T
+    red, green, blue = (abs(x - 255.0 * y) < _NOISE for x, y in zip(rim, background, strict=True))
+    return bool(np.count_nonzero(red & green & blue) >= _STUDIO * len(red))
 
 
 @lru_cache(32)  # a stride gives each camera several grids
