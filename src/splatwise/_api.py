@@ -43,6 +43,8 @@ from splatwise.rendering import rasterization, rasterization_2dgs
 from splatwise.rendering.planes import Render
 from splatwise.rendering.render import render
 from splatwise.strategy import DefaultStrategy, MCMCStrategy, Strategy
+from splatwise.surfaces.mesh import Mesh
+from splatwise.surfaces.saving import save_map, save_mesh
 from splatwise.training.appearance.base import ImageModule
 from splatwise.training.config import LearningRates, TrainConfig
 from splatwise.training.densify.base import Densifier
@@ -66,6 +68,7 @@ __all__ = [
     "LearningRates",
     "Loss",
     "MCMCStrategy",
+    "Mesh",
     "PhotometricLoss",
     "PngCompression",
     "Render",
@@ -108,6 +111,8 @@ __all__ = [
     "render",
     "rgb_to_sh",
     "save",
+    "save_map",
+    "save_mesh",
     "sh_to_rgb",
     "spherical_harmonics",
     "splats_from_points",

@@ -10,14 +10,17 @@ import unicodedata
 import warnings
 import zlib
 from collections.abc import Iterator
+from dataclasses import replace
 from pathlib import Path
 from statistics import median_low
 
 import numpy as np
+import torch
 
 from splatwise.captures.capture import Capture, View
 from splatwise.captures.panoramas import one_per_photo
 from splatwise.core.errors import InputError
+from splatwise.core.similarity import Array, Similarity, procrustes
 from splatwise.core.splats import Landmark, Landmarks, Splats, Vector, vector
 
 _CAMERAS = 8
@@ -65,6 +68,47 @@ def check_poses(splats: Splats, capture: Capture, model: Path, source: Path) -> 
             "unless both are in the same coordinates, the pictures will not match the photos",
             stacklevel=2,
         )
+
+
+def following(capture: Capture, splats: Splats) -> Capture:
+    """The capture relative to the model's origin, and moved as the model has been since."""
+    move = Similarity(1.0, np.eye(3), np.subtract(capture.origin, splats.origin))
+    if (own := splats.staging.poses) and own.moved:
+        recorded = {mark.key: mark for mark in own.marks if mark.key != _CLOUD}
+        pairs = [(x[1:], recorded[x.key][1:]) for x in _all_of(capture) if x.key in recorded]
+        if len(pairs) > 1:
+            move = _similarity(*np.transpose(pairs, (1, 2, 0, 3)))
+    if (move.matrix == np.eye(4)).all():
+        return capture
+
+    def carried(view: View) -> View:
+        pose = view.camera.viewmat.double().inverse().numpy(force=True)
+        pose[:3, :3], pose[:3, 3] = move.rotation @ pose[:3, :3], move(pose[:3, 3])
+        viewmat = torch.from_numpy(np.linalg.inv(pose)).float()
+        return replace(view, camera=replace(view.camera, viewmat=viewmat))
+
+    return replace(
+        capture,
+        views=tuple(map(carried, capture.views)),
+        test_views=tuple(map(carried, capture.test_views)),
+        points=torch.from_numpy(move(capture.points.double().numpy())).float(),
+        origin=splats.origin,
+        up=capture.up and vector(move.rotation @ capture.up),
+    )
+
+
+def _similarity(ours: Array, theirs: Array) -> Similarity:
+    """From landmarks [2, N, 3], starts and then ends, to the same ones elsewhere.
+
+    A line of sight is as long as its capture is wide, which a subset changes. So the eyes alone
+    give the scale, unless they are all in one place.
+    """
+    spreads = [np.linalg.norm(x[0].std(axis=0)) for x in (ours, theirs)]
+    lengths = [np.linalg.norm(x[1, 0] - x[0, 0]) for x in (ours, theirs)]
+    if spreads[0] > _ANOTHER_FRAME * lengths[0]:
+        stretch = lengths[1] / lengths[0] * spreads[0] / spreads[1]
+        ours = ours[0] + stretch * (ours - ours[0])
+    return procrustes(ours.reshape(-1, 3), theirs.reshape(-1, 3))
 
 
 def _all_of(capture: Capture) -> Iterator[Landmark]:

@@ -25,11 +25,13 @@ from splatwise.cli import (
     fit_image,
     info,
     masks,
+    mesh,
     poses,
     render,
     train,
     view,
 )
+from splatwise.cli.map import make_map
 from splatwise.cli.streams import outliving_readers
 from splatwise.core.errors import InputError
 from splatwise.core.signals import TERMINATING
@@ -65,6 +67,8 @@ def main(argv: Sequence[str] | None = None) -> int:
                     "render": render.render,
                     "eval": eval.evaluate,
                     "benchmark": benchmark.benchmark,
+                    "mesh": mesh.mesh,
+                    "map": make_map,
                     "convert": convert.convert,
                     "info": info.info,
                     "fit-image": fit_image.fit_image,

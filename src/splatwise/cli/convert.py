@@ -6,13 +6,12 @@ from typing import Annotated, Literal
 import tyro
 from rich import filesize
 
-from splatwise.cli.flags import Switch
+from splatwise.cli.flags import Box, Switch
 from splatwise.core.files import check_exists
 
 _Format = Literal[
     "ply", "ply_3dgs", "ply_compressed", "splat", "spz", "spz3", "sog", "glb", "gltf", "npz", "png"
 ]
-_Box = tuple[float, float, float, float, float, float]
 _Triple = Annotated[tuple[float, float, float] | None, tyro.conf.arg(metavar="X Y Z")]
 
 _SPZ_AXES = (
@@ -26,7 +25,7 @@ def convert(
     target: Annotated[Path, tyro.conf.arg(metavar="OUT")],
     /,
     drop_background: Switch = False,
-    box: Annotated[_Box | None, tyro.conf.arg(metavar="X Y Z X Y Z")] = None,
+    box: Box = None,
     sphere: Annotated[
         tuple[float, float, float, float] | None, tyro.conf.arg(metavar="X Y Z RADIUS")
     ] = None,

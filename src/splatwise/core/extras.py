@@ -7,7 +7,9 @@ from splatwise.core.errors import InputError
 _MODULES = {
     "depth": ["transformers"],
     "heic": ["pillow_heif"],
+    "map": ["rasterio", "laspy", "lazrs", "pyproj"],
     "masks": ["transformers"],
+    "mesh": ["trimesh", "skimage", "xatlas", "fast_simplification", "manifold3d"],
     "poses": ["pycolmap", "cv2", "pyproj"],
     "video": ["av"],
     "viewer": ["viser"],

@@ -2,17 +2,28 @@
 
 import sys
 import time
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from datetime import timedelta
+from typing import TypeVar
 
 from rich.console import Console
 from rich.progress import BarColumn, MofNCompleteColumn, Progress, TextColumn, TimeRemainingColumn
+
+T = TypeVar("T")
 
 
 def say(line: str) -> None:
     """Print a line, above the bar if there is one."""
     print(line, file=sys.stderr)
+
+
+def each(label: str, items: Sequence[T]) -> Iterator[T]:
+    """The items, with progress shown."""
+    with progress(label, len(items)) as advance:
+        for item in items:
+            yield item
+            advance("")
 
 
 @contextmanager

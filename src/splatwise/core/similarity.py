@@ -24,6 +24,11 @@ class Similarity(NamedTuple):
         return self.scale * points @ self.rotation.T + self.shift
 
     @property
+    def matrix(self) -> Array:
+        """[4, 4]"""
+        return np.vstack([np.column_stack([self.scale * self.rotation, self.shift]), [0, 0, 0, 1]])
+
+    @property
     def up(self) -> Array:
         """The direction that becomes z."""
         return np.array(self.rotation[2])

@@ -106,6 +106,7 @@ class ActivatedSplats:
         planes: Collection[str],
         background: Tensor | Sequence[float] | None,
         scene_scale: float,
+        marks: Tensor | None = None,  # [N]: what the depth planes show in place of depths
     ) -> Render:
         splats = self._splats
         _check_planes(planes, splats)
@@ -129,7 +130,8 @@ class ActivatedSplats:
         surface = "median_depth" in planes or "distortion" in planes
         channels = self._channels(setup, rows, planes)
         if surface or "depth" in planes or not channels:  # alpha alone needs some channel
-            channels["depth"] = depths[:, None]  # last, which is where the surface reads it
+            shown = depths if marks is None else rows.gather(marks[None])
+            channels["depth"] = shown[:, None]  # last, which is where the surface reads it
         widths = [x.shape[1] for x in channels.values()]
         if behind is not None:
             behind = pad(behind, (0, sum(widths) - 3))[None] if "color" in channels else None
