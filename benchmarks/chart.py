@@ -3,6 +3,7 @@
 import re
 from collections import defaultdict
 from pathlib import Path
+from typing import Any
 
 from matplotlib import rc_context
 from matplotlib.figure import Figure
@@ -15,7 +16,7 @@ OTHERS = {
     "bonsai": (29.0, "gsplat, 7,000 steps"),
     "lego": (35.98, "3DGS paper, 30,000 steps"),
 }
-STYLE = {"svg.fonttype": "none", "svg.hashsalt": "", "font.size": 10, "axes.titlelocation": "left"}
+STYLE: dict[Any, Any] = {"svg.fonttype": "none", "svg.hashsalt": "", "font.size": 10, "axes.titlelocation": "left"}
 STYLE |= {"axes.spines.top": False, "axes.spines.right": False}
 
 

@@ -57,7 +57,7 @@ INTERNAL = {
     "Sample": {"backdrop", "pixels", "serial"},
 }
 # Users are given these and never build them, so their constructors are no promise.
-HANDED_OUT = {"GaussianModel", "Render", "Sample"}
+HANDED_OUT = {"GaussianModel", "Mesh", "Render", "Sample"}
 # What these bring is promised under their public subclasses.
 PRIVATE_BASES = {"ImageComponent", "Policy"}
 _PROTOCOLS = {"__call__", "__enter__", "__getitem__", "__iter__", "__len__", "__setitem__"}

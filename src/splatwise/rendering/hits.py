@@ -74,10 +74,10 @@ def rays_of(camera: Camera, pixels: Tensor) -> tuple[Tensor, Tensor]:
 
 def _dot(a: Tensor, b: Tensor) -> Tensor:
     """[N, 1]. Written out, as torch is slow to sum over three."""
-    x, y, z = (a * b).split(1, 1)
+    x, y, z = (a * b).chunk(3, 1)
     return x + y + z
 
 
 def _in_frames(axes: Tensor, vectors: Tensor) -> Tensor:
-    x, y, z = vectors.split(1, 1)
+    x, y, z = vectors.chunk(3, 1)
     return (axes[:, 0] * x).addcmul_(axes[:, 1], y).addcmul_(axes[:, 2], z)

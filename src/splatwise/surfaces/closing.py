@@ -42,7 +42,7 @@ class Filler:
         """Once `coarse` has been fused. `outside` gives the voxels [..., 3] a least distance."""
         filled, own = self._filled(), set(self._fine.chunks())
         first, last = (np.floor(x / CHUNK).astype(int) for x in (self._low - 2, self._high + 2))
-        offsets = np.moveaxis(np.indices([CHUNK + 1] * 3), 0, -1)
+        offsets = np.moveaxis(np.indices([CHUNK + 1] * 3, np.float64), 0, -1)
         for x, y, z in product(*map(range, first, last + 1)):
             places = offsets + np.multiply((x, y, z), CHUNK)
             near = own.intersection(product((x, x + 1), (y, y + 1), (z, z + 1)))

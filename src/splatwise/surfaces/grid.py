@@ -51,7 +51,7 @@ class Grid:
         return replace(wider, resolution=factor * self.resolution)
 
     def tiles(self, side: int) -> Iterator[tuple[int, int, Self]]:
-        """Each with its first column and row. Row by row, to and fro, so that each adjoins the last."""
+        """Each with its first column and row. To and fro, so that each adjoins the last."""
         for turn, row in enumerate(range(0, self.height, side)):
             for column in range(0, self.width, side)[:: -1 if turn % 2 else 1]:
                 size = min(side, self.width - column), min(side, self.height - row)

@@ -29,7 +29,7 @@ _CACHE_MB = 256  # GDAL's
 def writing(
     folder: Path, grid: Grid, origin: Array, crs: str | None
 ) -> Iterator[Callable[[int, int, Tile], None]]:
-    """Yield a function that takes a tile with its first column and row. `origin` is added to all."""
+    """Yield a function that takes a tile with its first column and row, and adds `origin`."""
     west, north = grid.west + origin[0], grid.north + origin[1]
     common = {
         **{"driver": "GTiff", "width": grid.width, "height": grid.height, "crs": crs},
@@ -84,7 +84,7 @@ def _points(tile: Tile, origin: Array, header: laspy.LasHeader) -> laspy.ScaleAw
     kept[::_POINT_EVERY, ::_POINT_EVERY] = True
     kept &= np.isfinite(tile.heights)
     points = laspy.ScaleAwarePointRecord.zeros(int(kept.sum()), header=header)
-    places = np.column_stack([x[kept] for x in (*tile.grid.centres(), tile.heights)]) + origin
+    places = np.dstack([*tile.grid.centres(), tile.heights])[kept] + origin
     points.x, points.y, points.z = places.T
     points.red, points.green, points.blue = tile.colors[kept].T.astype(np.uint16) * 257
     points.return_number[:] = points.number_of_returns[:] = 1

@@ -46,7 +46,8 @@ def write_map(
             known += int(np.isfinite(tile.heights).sum())
 
     corners = np.array([[grid.west, grid.south], [grid.east, grid.north]]) + terrain.origin[:2]
-    facts = {"crs": scan.crs, "resolution": resolution, "width": grid.width, "height": grid.height}
+    facts: dict[str, Any] = {"crs": scan.crs, "resolution": resolution}
+    facts |= {"width": grid.width, "height": grid.height}
     facts |= {"area": known * resolution**2, "bounds": tuple(corners.ravel().tolist())}
     poses = read_report(capture) if capture and scan.crs else {}
     text = report_text(facts, poses if poses.get("crs") == scan.crs else {})

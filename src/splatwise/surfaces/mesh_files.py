@@ -90,7 +90,7 @@ def _with_texture(scan: Scan, mesh: Mesh) -> tuple[trimesh.Trimesh, Image.Image]
     texture = textured(scan, mesh, _slack(mesh))
 
     def upright(vectors: Array) -> Array:
-        return levelled(scan.up)(vectors[texture.sources]) @ _Z_TO_Y.T
+        return np.asarray(levelled(scan.up)(vectors[texture.sources]) @ _Z_TO_Y.T)
 
     shape = trimesh.Trimesh(
         upright(mesh.vertices),

@@ -39,7 +39,11 @@ def mesh_of(scan: Scan, settings: MeshSettings) -> Mesh:
         raise InputError(
             f"voxel_size must be at least {finest:.2g}, a quarter of a pixel of the photos"
         )
-    box = _Box(settings.box, scan.origin) if settings.box else None
+    if settings.voxel_size and settings.voxel_size > scan.distance:
+        raise InputError(
+            f"voxel_size must be under {scan.distance:.2g}, the usual distance to the photos"
+        )
+    box = None if settings.box is None else _Box(settings.box, scan.origin)
     views = min(_VIEWS, len(scan.views))
     volume = _volume(scan, _samples(scan, box), settings.voxel_size, views)
     _fuse(scan, volume, "Fusing")
@@ -47,7 +51,8 @@ def mesh_of(scan: Scan, settings: MeshSettings) -> Mesh:
     chunks = ((cell, volume.chunk(cell)) for cell in volume.chunks())
     mesh = zero_surface((cell, x.distances, x.weights > views - 1) for cell, x in chunks)
     if box:
-        mesh = with_faces(mesh, (box.distance(volume.grid(mesh.vertices))[mesh.faces] < 0).all(1))
+        beyond = box.distance(volume.grid(mesh.vertices))
+        mesh = with_faces(mesh, beyond[mesh.faces].max(axis=1) < 0)
     mesh = without_crumbs(_checked(mesh))
     if settings.watertight:
         mesh = _closed(scan, volume, mesh, box)

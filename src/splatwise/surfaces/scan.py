@@ -6,7 +6,7 @@ from statistics import median
 import numpy as np
 import torch
 from torch import Tensor
-from torch.nn.functional import interpolate
+from torch.nn.functional import avg_pool2d, interpolate
 
 from splatwise.backends.cpu.fusion import DepthView
 from splatwise.captures import Capture, View
@@ -22,7 +22,8 @@ from splatwise.core.splats import Splats
 from splatwise.ops.rig import intrinsics_of
 from splatwise.rendering.hits import RayCaster, rays_of
 
-_CHECKED, _CHECK_SIDE = 7, 96  # photos, and pixels along their longer side
+_CHECKED, _CHECK_SIDE = 7, 400  # photos, and pixels along their longer side
+_CHECK_CELL = 4  # pixels
 _LEAST_LIKENESS = 0.6  # the correlation of a photo with its render
 _FARTHEST = 2.5  # times the usual distance; what lies beyond is background
 _SAMPLES = 4_000_000  # in all views
@@ -96,11 +97,9 @@ class Scan:
         """From a few views, which also show whether the photos are this model's at all."""
         likenesses, distances, pixels = [], [], []
         for view in self.views[:: -(-len(self.views) // _CHECKED)]:
-            depths = self.depth_view(view, _CHECK_SIDE).depths
-            shown, small = depths.isfinite(), _shrunk(view, _CHECK_SIDE)
-            likenesses.append(
-                _likeness(self.caster.colors(small.camera)[shown], small.photo()[shown])
-            )
+            depths, small = self.depth_view(view, _CHECK_SIDE).depths, _shrunk(view, _CHECK_SIDE)
+            shown = depths.isfinite()
+            likenesses.append(_likeness(self.caster.colors(small.camera), small.photo(), shown))
             if shown.any():
                 distances.append(depths[shown].median().item())
                 pixels.append(distances[-1] / view.camera.K[0, 0].item())
@@ -117,7 +116,12 @@ def _shrunk(view: View, longest: int | None) -> View:
     return view.resized(*bounded(size, longest or max(size)))
 
 
-def _likeness(drawn: Tensor, photo: Tensor) -> float:
-    """The correlation of two lists of colours [N, 3], or 0 if either is all alike."""
-    a, b = (x.double() - x.double().mean(0) for x in (drawn, photo))
+def _likeness(drawn: Tensor, photo: Tensor, shown: Tensor) -> float:
+    """The correlation of two pictures [H, W, 3] where `shown`, or 0 if either is all alike.
+
+    It is taken over cells of pixels, since a model drawn small has other detail than its photo.
+    """
+    planes = torch.cat([drawn, photo, shown[..., None]], 2).permute(2, 0, 1).double()
+    cells = avg_pool2d(planes, _CHECK_CELL, ceil_mode=True).flatten(1)
+    a, b = (x - x.mean(1, keepdim=True) for x in cells[:6, cells[6] == 1].split(3))
     return float(((a * b).sum() / (a.norm() * b.norm())).nan_to_num())

@@ -16,7 +16,9 @@ from splatwise.core.camera import Camera
 _STEPS = 12  # each way
 _WINDOW = 11  # cells, over which the photos are compared
 _CONTRAST_WINDOW, _NOISE = 9, 2.0  # pixels, and levels
+_FAINT = 0.03  # the variance of a texture that is too faint to count in full
 _LEAST_LIKENESS = 0.3
+_PEAK_REACH, _LEAST_RISE = 4, 0.1  # steps, and likeness
 _PULL = 0.2  # the likeness that the farthest step must gain
 
 
@@ -26,24 +28,31 @@ class Witness(NamedTuple):
     shows: Tensor  # [h, w] bool: the cells that nothing hides from it
 
 
-def texture_of(photo: Tensor) -> Tensor:
-    """[H, W]: a photo's detail at even contrast, which no exposure changes."""
+def texture_of(photo: Tensor, shown: Tensor) -> Tensor:
+    """[H, W]: a photo's detail at even contrast, which no exposure changes.
+
+    There is none near what is not `shown`: an outline lies elsewhere in each photo.
+    """
     grey = _mean(photo.float().mean(2), 3)
     detail = grey - _mean(grey, _CONTRAST_WINDOW)
+    detail *= _mean((~shown).float(), _CONTRAST_WINDOW + 2) == 0
     return detail / (_mean(detail.square(), _CONTRAST_WINDOW) + _NOISE**2).sqrt()
 
 
 def best_steps(points: Tensor, step: Tensor, witnesses: Iterable[Witness]) -> Tensor:
-    """[h, w]: by how many times `step` [3] to move `points` [h, w, 3]; 0 where photos cannot say."""
+    """[h, w]: by how many times `step` [3] to move `points` [h, w, 3], or 0 if unsure."""
     steps = torch.arange(-_STEPS, _STEPS + 1.0)[:, None, None]
     sums, squares = torch.zeros(2, len(steps), *points.shape[:2])
     counts = torch.zeros(points.shape[:2])
-    for camera, texture, shows in witnesses:
+    for camera, texture, unhidden in witnesses:
         half = torch.tensor([camera.width, camera.height]) / 2
         here, above = (
             camera.project(x)[0].nan_to_num_() / half - 1 for x in (points, points + step)
         )
         places = torch.addcmul(here, steps[..., None], above - here)
+        # A photo counts at all steps or at none. Else its edge would favour the lower ones.
+        inside = places[[0, -1]].abs() < 1 - _CONTRAST_WINDOW / 2 / half
+        shows = unhidden & inside.all(3).all(0)
         images = texture.expand(len(steps), 1, -1, -1)
         samples = grid_sample(images, places, align_corners=False)[:, 0].mul_(shows)
         sums += samples
@@ -52,20 +61,29 @@ def best_steps(points: Tensor, step: Tensor, witnesses: Iterable[Witness]) -> Te
 
     # The mean correlation over all pairs of photos.
     products = _mean(sums.square_().sub_(squares), _WINDOW)
-    likeness = products / _mean(squares.mul_(counts - 1), _WINDOW).clamp_(min=1e-6)
+    energies = squares.add_(_FAINT * counts).mul_(counts - 1)
+    likeness = products / _mean(energies, _WINDOW).clamp_(min=1e-6)
     scores = likeness - _PULL * steps.abs() / _STEPS
     best = scores.argmax(0, keepdim=True).clamp_(1, len(steps) - 2)
-    below, peak, over = (likeness.gather(0, best + side)[0] for side in (-1, 0, 1))
-    between = ((over - below) / (2 * (2 * peak - below - over)).clamp_(min=1e-6)).clamp_(-1, 1)
-    return (best[0] - _STEPS + between).where(peak > _LEAST_LIKENESS, 0)
+    far_below, below, peak, over, far_over = (
+        likeness.gather(0, (best + side).clamp_(0, len(steps) - 1))[0]
+        for side in (-_PEAK_REACH, -1, 0, 1, _PEAK_REACH)
+    )
+    # Smooth shading looks alike at many heights, and only texture has a sharp peak.
+    sure = (peak > _LEAST_LIKENESS) & (peak - far_below.maximum(far_over) > _LEAST_RISE)
+    bend = (2 * peak - below - over).clamp_(min=_PULL / _STEPS)
+    between = ((over - below) / (2 * bend)).clamp_(-1, 1)
+    return (best[0] - _STEPS + between).where(sure, 0)
 
 
 def median(values: Tensor, side: int, stride: int) -> Tensor:
-    """Of side x side values, `stride` apart, round each of [h, w]. NaNs do not count."""
+    """Of side x side values, `stride` apart, round each of [h, w]. It fills only small gaps."""
     reach = side // 2 * stride
     padded = pad(values, (reach,) * 4, value=torch.nan)
     windows = padded.unfold(0, 2 * reach + 1, 1).unfold(1, 2 * reach + 1, 1)
-    return windows[..., ::stride, ::stride].flatten(2).nanmedian(2).values
+    windows = windows[..., ::stride, ::stride].flatten(2)
+    known = values.isfinite() | (3 * windows.isnan().sum(2) < side**2)
+    return windows.nanmedian(2).values.where(known, torch.nan)
 
 
 def _mean(images: Tensor, side: int) -> Tensor:

@@ -23,6 +23,7 @@ from splatwise.surfaces.volume import agreed
 _VIEWS = 2  # that must show the ground; one alone says nothing of its height
 _CELL = 32  # pixels: how near two photos' samples must be to agree
 _TOLERANCE = 48  # pixels, between the surface from above and that in a photo
+_SURE_TOLERANCE = 12  # likewise; photos that come this close give the colour alone
 _STEREO_CELL, _STEREO_STEP = 2, 3  # pixels: across, and up
 _MARGIN = 16  # cells round a tile, which its filters reach into
 _CACHE_BYTES = 1 << 30
@@ -62,9 +63,11 @@ class Terrain:
 
     def tile(self, grid: Grid) -> Tile:
         heights = self._heights(grid)
-        sums = self._painted(self._in_world(grid, heights), self._views_of(grid))
+        points, views = self._in_world(grid, heights), self._views_of(grid)
+        sums, sure = (self._painted(points, views, x) for x in (_TOLERANCE, _SURE_TOLERANCE))
         heights[sums[:, 4].view(heights.shape) < _VIEWS] = torch.nan
-        return Tile(grid, heights.numpy(), colors_of(sums).reshape(*heights.shape, 3))
+        colors = colors_of(sure.where(sure[:, 4:] > 0, sums))
+        return Tile(grid, heights.numpy(), colors.reshape(*heights.shape, 3))
 
     def _heights(self, grid: Grid) -> Tensor:
         """The model's, smoothed and then corrected by the photos, on cells of a few pixels."""
@@ -81,15 +84,15 @@ class Terrain:
         return fine[_MARGIN * factor :, _MARGIN * factor :][: grid.height, : grid.width].clone()
 
     def _witness(self, index: int, points: Tensor) -> Witness:
-        shows = self._painted(points, [index])[:, 4].view(points.shape[:2]) > 0
+        shows = self._painted(points, [index], _TOLERANCE)[:, 4].view(points.shape[:2]) > 0
         return Witness(self._scan.views[index].camera, self._photo(index).texture, shows)
 
-    def _painted(self, points: Tensor, views: list[int]) -> Tensor:
+    def _painted(self, points: Tensor, views: list[int], tolerance: float) -> Tensor:
         """The sums of `paint_points`."""
         points, scan = points.view(-1, 3), self._scan
         normals = points.new_tensor(self._axes[2]).repeat(len(points), 1)
         sums = torch.zeros(len(points), 5)
-        lengths = {"tolerance": _TOLERANCE * scan.pixel, "usual_distance": scan.distance}
+        lengths = {"tolerance": tolerance * scan.pixel, "usual_distance": scan.distance}
         for seen, colors, _ in map(self._photo, views):
             paint_points(seen, colors, points, normals, sums, **lengths)
         return sums
@@ -123,4 +126,4 @@ class Terrain:
     def _prepared(self, index: int) -> _Photo:
         seen = self._scan.depth_view(view := self._scan.views[index])
         colors = self._scan.photo(view, seen.depths)
-        return _Photo(seen, colors, texture_of(colors))
+        return _Photo(seen, colors, texture_of(colors, seen.depths.isfinite()))

@@ -41,7 +41,7 @@ def textured(scan: Scan, mesh: Mesh, slack: float) -> Texture:
     for start in range(0, len(rows), _TEXELS_AT_ONCE):
         y, x = (along[start : start + _TEXELS_AT_ONCE] for along in (rows, columns))
         corners = faces[owners[y, x]]
-        shares = _barycentric(places[corners], np.column_stack([x, y]) + 0.5)
+        shares = _barycentric(places[corners], np.column_stack([x, y]).astype(float) + 0.5)
         mixed = torch.from_numpy(np.einsum("nk,nkc->nc", shares, values[corners]))
         table[:, start : start + len(x)] = mixed.view(-1, 2, 3).transpose(0, 1)
     colors = painted(scan, table[0], normalize(table[1]), slack)

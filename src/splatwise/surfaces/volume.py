@@ -12,7 +12,7 @@ from torch import Tensor
 from splatwise.backends.cpu.fusion import BLOCK, DepthView, fuse_depths
 from splatwise.core.similarity import Similarity
 
-TRUNCATION = 4  # voxels
+TRUNCATION = 6  # voxels; in a narrower band, the noise of the depths leaves holes
 CHUNK = 64  # voxels along each side of what is made dense at a time
 _BITS = 21  # of each coordinate in a key
 _CORNERS = torch.cartesian_prod(*[torch.tensor([-1.0, 1.0])] * 3)
@@ -45,8 +45,7 @@ class Volume:
 
     def chunks(self) -> Iterator[Cell]:
         """Those that hold blocks."""
-        for x, y, z in (self.blocks // (CHUNK // BLOCK)).unique(dim=0).tolist():
-            yield x, y, z
+        return map(tuple, (self.blocks // (CHUNK // BLOCK)).unique(dim=0).tolist())
 
     def chunk(self, cell: Cell) -> Chunk:
         across = CHUNK // BLOCK + 1
@@ -56,7 +55,7 @@ class Volume:
         for table, own in zip(tables, (self.sums, self.weights), strict=True):
             table[rows >= 0] = own.numpy()[rows[rows >= 0]]
         sums, weights = (x[: CHUNK + 1, : CHUNK + 1, : CHUNK + 1] for x in map(dense, tables))
-        return Chunk(sums / np.maximum(weights, 1e-6), weights)
+        return Chunk(sums / weights.clip(min=np.float32(1e-6)), weights)
 
 
 def dense(blocks: NDArray[np.float32], counts: Cell | None = None) -> NDArray[np.float32]:
@@ -77,14 +76,14 @@ def agreed(views: list[Tensor], least: int) -> Tensor:
 def blocks_near(views: list[Tensor], least: int) -> Tensor:
     """[B, 3]: those round the points [N, 3], in voxels, that `least` of the views agree on."""
     points = BLOCK * agreed([points / BLOCK for points in views], least)
-    # One for each cell of half a block is enough to say which blocks the band reaches into.
-    points = (_cells(_keys(points / TRUNCATION).unique()) + 0.5) * TRUNCATION
-    near = [_keys((points + TRUNCATION * corner) / BLOCK).unique() for corner in _CORNERS]
+    # One for each cell of half a block is enough to say which blocks are near.
+    halves = _cells(_keys(2 * points / BLOCK).unique()) + 0.5
+    near = [_keys((halves + corner) / 2).unique() for corner in _CORNERS]
     return _cells(torch.cat(near).unique()).int()
 
 
 def _keys(points: Tensor) -> Tensor:
-    x, y, z = (points.floor().long() + (1 << _BITS - 1)).clamp_(0, (1 << _BITS) - 1).T
+    x, y, z = (points.floor().long() + (1 << _BITS - 1)).clamp_(0, (1 << _BITS) - 1).unbind(1)
     return x << 2 * _BITS | y << _BITS | z
 
 

@@ -37,7 +37,7 @@ class Viewpoints:
         """[N]: how many photos each of `points` [N, 3] lies in."""
 
         def inside(heights: Tensor) -> Tensor:
-            return heights.unflatten(0, (4, -1)).amin(0).sign_().clamp_(min=0).sum(0)
+            return torch.unflatten(heights, 0, (4, -1)).amin(0).sign_().clamp_(min=0).sum(0)
 
         counts = points.new_zeros(len(points), dtype=torch.int32)
         if self._frusta is not None:
