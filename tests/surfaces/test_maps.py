@@ -2,6 +2,7 @@ from dataclasses import replace
 
 import numpy as np
 import pytest
+import torch
 from PIL import Image
 
 import splatwise
@@ -56,7 +57,7 @@ def test_a_marker_is_in_its_place_and_a_roof_does_not_lean(made):
     assert np.count_nonzero(alpha) * pixel**2 == pytest.approx(made[1]["area"])
 
 
-def test_heights_are_true_where_two_photos_saw_and_missing_elsewhere(made):
+def test_heights_are_true_where_two_photos_saw_and_missing_elsewhere(made, field):
     (heights,), x, y = read(made[0] / "elevation.tif")
     above = heights - ORIGIN[2] - ground(x, y)
     from_roof = np.maximum(abs(x - BLOCK[0]), abs(y - BLOCK[1])) - BLOCK_SIDE / 2
@@ -64,9 +65,21 @@ def test_heights_are_true_where_two_photos_saw_and_missing_elsewhere(made):
     assert abs(above[bare]).max() < made[1]["resolution"]
     assert above[from_roof < -0.7].filled(0) == pytest.approx(BLOCK_HEIGHT, abs=0.14)
     assert not heights.mask[(abs(x) < 10) & (abs(y) < 7) & (from_roof > 1)].any()
-    # The model goes on to 20 and 16, and one photo each sees the corners of 16 and 12.
-    assert heights.mask[(abs(x) > 13.5) & (abs(y) > 9)].all()
-    assert (read(made[0] / "ortho.tif")[0][3] == 0).tolist() == heights.mask.tolist()
+    points = torch.from_numpy(np.dstack([x, y, ground(x, y)])).float()
+    pixels = torch.stack([view.camera.project(points)[0] for view in field[1].views])
+    photos = ((pixels > -1) & (pixels < torch.tensor([321, 241]))).all(3).sum(0).numpy()
+    assert (photos == 1).any()
+    assert heights.mask[photos < 2].all()
+    assert heights.mask[read(made[0] / "ortho.tif")[0][3] == 0].all()
+
+
+def test_a_height_that_neither_texture_nor_tie_points_bear_out_is_missing(field, tmp_path):
+    splats, capture = field
+    sunk = capture.points - torch.tensor([0, 0, 5.0])  # as if the model floated
+    save_map(tmp_path, splats, replace(capture, points=sunk))
+    (heights,), x, y = read(tmp_path / "elevation.tif")
+    assert heights.mask[np.hypot(x - BLOCK[0], y - BLOCK[1]) < 0.3].all()  # the blank roof
+    assert heights.mask[(abs(x - 4) < 4) & (abs(y) < 4)].mean() < 0.05
 
 
 def test_the_cloud_lies_on_the_surface_in_its_colours(made):

@@ -4,7 +4,7 @@ import fast_simplification
 import manifold3d
 import numpy as np
 
-from splatwise.surfaces.mesh import Mesh, vertex_normals, with_faces
+from splatwise.surfaces.mesh import Mesh, vertex_normals, with_faces, without_cavities
 
 _FIRST_TOLERANCE = 0.05  # voxels
 _NUDGE = 0.01  # likewise
@@ -15,7 +15,7 @@ def decimated(mesh: Mesh, faces: int, *, closed: bool) -> Mesh:
     if len(mesh.faces) <= faces:
         return mesh
     if closed:
-        return _unpinched(_as_solid(mesh, faces))
+        return _unpinched(without_cavities(_as_solid(mesh, faces)))
     vertices, kept = fast_simplification.simplify(mesh.vertices, mesh.faces, target_count=faces)
     return _without_doubles(Mesh(vertices, kept.astype(np.int64)))
 

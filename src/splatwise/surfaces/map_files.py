@@ -48,10 +48,8 @@ def writing(
 
         def write(column: int, row: int, tile: Tile) -> None:
             window = Window(column, row, tile.grid.width, tile.grid.height)
-            known = np.isfinite(tile.heights)
-            rgba = np.dstack([tile.colors, np.full_like(known, 255, np.uint8)]) * known[..., None]
-            ortho.write(rgba.transpose(2, 0, 1), window=window)
-            levels = np.where(known, tile.heights + origin[2], NO_DATA)
+            ortho.write(tile.colors.transpose(2, 0, 1), window=window)
+            levels = np.nan_to_num(tile.heights + origin[2], nan=NO_DATA)
             elevation.write(levels.astype(np.float32), 1, window=window)
             cloud.write_points(_points(tile, origin, cloud.header))
 
@@ -86,6 +84,6 @@ def _points(tile: Tile, origin: Array, header: laspy.LasHeader) -> laspy.ScaleAw
     points = laspy.ScaleAwarePointRecord.zeros(int(kept.sum()), header=header)
     places = np.dstack([*tile.grid.centres(), tile.heights])[kept] + origin
     points.x, points.y, points.z = places.T
-    points.red, points.green, points.blue = tile.colors[kept].T.astype(np.uint16) * 257
+    points.red, points.green, points.blue = tile.colors[kept, :3].T.astype(np.uint16) * 257
     points.return_number[:] = points.number_of_returns[:] = 1
     return points

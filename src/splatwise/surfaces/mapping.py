@@ -43,7 +43,7 @@ def write_map(
     with writing(folder, grid, terrain.origin, scan.crs) as write:
         for column, row, part in each("Mapping", list(grid.tiles(_TILE))):
             write(column, row, tile := terrain.tile(part))
-            known += int(np.isfinite(tile.heights).sum())
+            known += int(np.count_nonzero(tile.colors[..., 3]))
 
     corners = np.array([[grid.west, grid.south], [grid.east, grid.north]]) + terrain.origin[:2]
     facts: dict[str, Any] = {"crs": scan.crs, "resolution": resolution}

@@ -11,6 +11,7 @@ from splatwise.core.similarity import Array
 
 Faces = NDArray[np.int64]
 
+_TAUBIN = (0.5, -0.53) * 5  # shares of the way to the mean of a vertex's neighbours
 _CRUMB = 0.01  # of the largest piece's faces
 
 
@@ -52,9 +53,17 @@ def vertex_normals(mesh: Mesh) -> Array:
 
 def pieces(mesh: Mesh) -> NDArray[np.int32]:
     """[F]: a number that the faces of one connected piece share."""
-    ends = mesh.faces[:, :2].ravel(), mesh.faces[:, 1:].ravel()
-    edges = sparse.coo_array((np.ones(len(ends[0]), bool), ends), shape=(len(mesh.vertices),) * 2)
-    return np.asarray(connected_components(edges, directed=False)[1][mesh.faces[:, 0]])
+    return np.asarray(connected_components(_edges(mesh), directed=False)[1][mesh.faces[:, 0]])
+
+
+def smoothed(mesh: Mesh) -> Mesh:
+    """Without its finest noise, and no smaller for that (Taubin, 1995)."""
+    edges, vertices = _edges(mesh), mesh.vertices
+    edges += edges.T
+    counts = edges.sum(axis=1)[:, None]
+    for pull in _TAUBIN:
+        vertices = vertices + pull * (edges @ vertices / counts - vertices)
+    return Mesh(vertices, mesh.faces)
 
 
 def without_crumbs(mesh: Mesh) -> Mesh:
@@ -67,3 +76,9 @@ def without_cavities(mesh: Mesh) -> Mesh:
     cones = (area_vectors(mesh) * mesh.vertices[mesh.faces[:, 0]]).sum(axis=1)
     volumes = np.bincount(piece := pieces(mesh), cones)
     return with_faces(mesh, (volumes > _CRUMB * volumes.max(initial=0))[piece])
+
+
+def _edges(mesh: Mesh) -> "sparse.csr_array[np.float64, tuple[int, int]]":
+    """[V, V]: from each corner of a face to the next."""
+    ends = mesh.faces.ravel(), np.roll(mesh.faces, 1, axis=1).ravel()
+    return sparse.csr_array((np.ones(len(ends[0])), ends), shape=(len(mesh.vertices),) * 2)

@@ -15,12 +15,13 @@ from splatwise.core.similarity import Array, Similarity
 from splatwise.surfaces.closing import Filler
 from splatwise.surfaces.decimation import decimated
 from splatwise.surfaces.marching import zero_surface
-from splatwise.surfaces.mesh import Mesh, with_faces, without_cavities, without_crumbs
+from splatwise.surfaces.mesh import Mesh, smoothed, with_faces, without_cavities, without_crumbs
 from splatwise.surfaces.scan import Scan
 from splatwise.surfaces.volume import Volume, blocks_near
 
 _VOXEL = 1.5  # pixels, at the usual distance
-_FINEST_VOXEL = 0.25  # likewise
+_FINEST_VOXEL, _COARSEST_VOXEL = 0.25, 5  # likewise: if asked for, and for roughness
+_ROUGH = 2  # a voxel, in roughnesses
 _USUAL_BLOCKS, _MOST_BLOCKS = 50_000, 250_000  # 4 kB each
 _VIEWS = 2  # that must agree on a surface
 
@@ -56,7 +57,7 @@ def mesh_of(scan: Scan, settings: MeshSettings) -> Mesh:
     mesh = without_crumbs(_checked(mesh))
     if settings.watertight:
         mesh = _closed(scan, volume, mesh, box)
-    mesh = decimated(mesh, settings.faces, closed=settings.watertight)
+    mesh = decimated(smoothed(mesh), settings.faces, closed=settings.watertight)
     return Mesh(volume.grid(mesh.vertices), mesh.faces)
 
 
@@ -81,9 +82,14 @@ def _fuse(scan: Scan, volume: Volume, label: str) -> None:
         volume.fuse(scan.depth_view(view, longest))
 
 
+def _usual_voxel(scan: Scan) -> float:
+    """Finer than the model's own roughness, the surface would come out pitted."""
+    return min(max(_ROUGH * scan.roughness(), _VOXEL * scan.pixel), _COARSEST_VOXEL * scan.pixel)
+
+
 def _volume(scan: Scan, samples: list[Tensor], voxel_size: float | None, views: int) -> Volume:
     """On an upright grid, so that a closed mesh has a level base."""
-    axes, voxel = levelled(scan.up).rotation.T, voxel_size or _VOXEL * scan.pixel
+    axes, voxel = levelled(scan.up).rotation.T, voxel_size or _usual_voxel(scan)
     upright = [points @ torch.from_numpy(axes).float() for points in samples]
     while True:
         blocks = blocks_near([points / voxel for points in upright], views)

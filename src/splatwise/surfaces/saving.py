@@ -40,7 +40,7 @@ def save_mesh(
         box: Two opposite corners, six numbers in the model's coordinates with its origin added.
             By default the mesh has all that two photos show, but for the far background.
         voxel_size: The finest detail, in the model's units. By default 1.5 pixels of the photos,
-            or more if the surface is large.
+            or more if the surface is rough or large.
         faces: The most triangles.
         watertight: Close the mesh into a solid, as printing needs.
         overwrite: Replace the file if it exists.

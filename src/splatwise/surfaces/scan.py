@@ -25,6 +25,7 @@ from splatwise.rendering.hits import RayCaster, rays_of
 _CHECKED, _CHECK_SIDE = 7, 400  # photos, and pixels along their longer side
 _CHECK_CELL = 4  # pixels
 _LEAST_LIKENESS = 0.6  # the correlation of a photo with its render
+_ROUGHNESS_SIDE = 1000  # pixels
 _FARTHEST = 2.5  # times the usual distance; what lies beyond is background
 _SAMPLES = 4_000_000  # in all views
 _TONE_CELLS = 24  # along a photo's longer side; coarser differences are of exposure, not of detail
@@ -43,6 +44,7 @@ class Scan:
             self.crs = self.crs or capture.crs
         self.up = np.array(splats.staging.up or staging_of(capture).up or (0.0, -1.0, 0.0))
         self.scale = capture.scale
+        self.tie_points = capture.points[:0] if capture.guessed else capture.points
         self.caster = RayCaster(without_background(splats), self.scale)
         self._masks = masks_for(capture, self.views, None, auto=True)
         # The usual distance from a camera to what it sees, and the length there of a pixel.
@@ -62,14 +64,24 @@ class Scan:
     def samples(self, farthest: float = _FARTHEST) -> list[Tensor]:
         """Points [N, 3] of the surface that each view shows, up to so many usual distances away."""
         pixels = sum(view.camera.width * view.camera.height for view in self.views)
-        longest, samples = self.side(min(max((_SAMPLES / pixels) ** 0.5, 0.1), 0.5)), []
-        for view in each("Finding the surface", self.views):
-            depths = self.depth_view(view, longest).depths
-            rows, columns = near = (depths < farthest * self.distance).nonzero(as_tuple=True)
-            camera, centres = _shrunk(view, longest).camera, torch.stack([columns, rows], 1) + 0.5
-            starts, directions = rays_of(camera, centres)
-            samples.append(starts + depths[near][:, None] * directions)
-        return samples
+        longest = self.side(min(max((_SAMPLES / pixels) ** 0.5, 0.1), 0.5))
+        return [self._points(x, longest, farthest) for x in each("Finding the surface", self.views)]
+
+    def roughness(self) -> float:
+        """The median length by which neighbouring views disagree on where the surface is."""
+        eyes = torch.stack([view.camera.camtoworld[:3, 3] for view in self.views])
+        gaps = []
+        for index in range(0, len(eyes), -(-len(eyes) // _CHECKED)):
+            near = int((eyes - eyes[index]).norm(dim=1).argsort(stable=True)[:3][-1])
+            points = self._points(self.views[index], _ROUGHNESS_SIDE, _FARTHEST)
+            camera = _shrunk(self.views[near], _ROUGHNESS_SIDE).camera
+            depths = self.depth_view(self.views[near], _ROUGHNESS_SIDE).depths
+            x, y = camera.project(points)[0].nan_to_num_(-1).floor_().long().unbind(1)
+            inside = (x >= 0) & (x < camera.width) & (y >= 0) & (y < camera.height)
+            gaps.append(depths[y[inside], x[inside]] - (points[inside] - eyes[near]).norm(dim=1))
+        return float(
+            torch.cat(gaps).abs_().nan_to_num_(torch.nan, torch.nan).nanmedian().nan_to_num()
+        )
 
     def side(self, share: float) -> int:
         """So much of the largest photo's longer side, in pixels."""
@@ -88,6 +100,13 @@ class Scan:
         smooth = interpolate(coarse, (height, width), mode="bilinear")[0].permute(1, 2, 0)
         evened = photo + smooth[..., :3] / smooth[..., 3:].clamp(min=1e-6)
         return evened.round_().clamp_(0, 255).byte().contiguous()
+
+    def _points(self, view: View, longest: int, farthest: float) -> Tensor:
+        depths = self.depth_view(view, longest).depths
+        rows, columns = near = (depths < farthest * self.distance).nonzero(as_tuple=True)
+        camera, centres = _shrunk(view, longest).camera, torch.stack([columns, rows], 1) + 0.5
+        starts, directions = rays_of(camera, centres)
+        return starts + depths[near][:, None] * directions
 
     @cached_property
     def _has_alpha(self) -> bool:

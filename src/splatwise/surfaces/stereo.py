@@ -40,7 +40,7 @@ def texture_of(photo: Tensor, shown: Tensor) -> Tensor:
 
 
 def best_steps(points: Tensor, step: Tensor, witnesses: Iterable[Witness]) -> Tensor:
-    """[h, w]: by how many times `step` [3] to move `points` [h, w, 3], or 0 if unsure."""
+    """[h, w]: by how many times `step` [3] to move `points` [h, w, 3], or NaN if unsure."""
     steps = torch.arange(-_STEPS, _STEPS + 1.0)[:, None, None]
     sums, squares = torch.zeros(2, len(steps), *points.shape[:2])
     counts = torch.zeros(points.shape[:2])
@@ -73,7 +73,7 @@ def best_steps(points: Tensor, step: Tensor, witnesses: Iterable[Witness]) -> Te
     sure = (peak > _LEAST_LIKENESS) & (peak - far_below.maximum(far_over) > _LEAST_RISE)
     bend = (2 * peak - below - over).clamp_(min=_PULL / _STEPS)
     between = ((over - below) / (2 * bend)).clamp_(-1, 1)
-    return (best[0] - _STEPS + between).where(sure, 0)
+    return (best[0] - _STEPS + between).where(sure, torch.nan)
 
 
 def median(values: Tensor, side: int, stride: int) -> Tensor:

@@ -7,6 +7,7 @@ from typing import NamedTuple
 import numpy as np
 import torch
 from numpy.typing import NDArray
+from scipy.spatial import KDTree
 from torch import Tensor
 from torch.nn.functional import interpolate
 
@@ -25,14 +26,16 @@ _CELL = 32  # pixels: how near two photos' samples must be to agree
 _TOLERANCE = 48  # pixels, between the surface from above and that in a photo
 _SURE_TOLERANCE = 12  # likewise; photos that come this close give the colour alone
 _STEREO_CELL, _STEREO_STEP = 2, 3  # pixels: across, and up
+_TIES, _FEWEST_TIES = 8, 500  # the nearest ones, and in all
+_TIE_STRIDE, _TIE_SLACK = 4, 36  # cells between two lookups; pixels, as far as the sweep reaches
 _MARGIN = 16  # cells round a tile, which its filters reach into
 _CACHE_BYTES = 1 << 30
 
 
 class Tile(NamedTuple):
     grid: Grid
-    heights: NDArray[np.float32]  # [H, W], NaN where too few photos show the ground
-    colors: NDArray[np.uint8]  # [H, W, 3]
+    heights: NDArray[np.float32]  # [H, W], NaN where the photos do not settle it
+    colors: NDArray[np.uint8]  # [H, W, 4], clear where too few photos show the ground
 
 
 class _Photo(NamedTuple):
@@ -58,19 +61,22 @@ class Terrain:
             for index, points in enumerate(samples)
             if len(points)
         }
+        self._ties = (scan.tie_points @ axes.T).numpy()
+        self._tie_tree = KDTree(self._ties[:, :2])
         pixels = max(view.camera.width * view.camera.height for view in scan.views)
         self._photo = lru_cache(max(_CACHE_BYTES // (11 * pixels), 1))(self._prepared)
 
     def tile(self, grid: Grid) -> Tile:
-        heights = self._heights(grid)
+        heights, trusted = self._heights(grid)
         points, views = self._in_world(grid, heights), self._views_of(grid)
         sums, sure = (self._painted(points, views, x) for x in (_TOLERANCE, _SURE_TOLERANCE))
-        heights[sums[:, 4].view(heights.shape) < _VIEWS] = torch.nan
-        colors = colors_of(sure.where(sure[:, 4:] > 0, sums))
-        return Tile(grid, heights.numpy(), colors.reshape(*heights.shape, 3))
+        colors = colors_of(sure.where(sure[:, 4:] > 0, sums)).reshape(*heights.shape, 3)
+        shown = sums[:, 4].view(heights.shape) >= _VIEWS
+        rgba = np.dstack([colors, np.full(heights.shape, 255, np.uint8)]) * shown.numpy()[..., None]
+        return Tile(grid, heights.where(shown & trusted, torch.nan).numpy(), rgba)
 
-    def _heights(self, grid: Grid) -> Tensor:
-        """The model's, smoothed and then corrected by the photos, on cells of a few pixels."""
+    def _heights(self, grid: Grid) -> tuple[Tensor, Tensor]:
+        """The model's, smoothed and then corrected by the photos; and where to trust them."""
         pixel = self._scan.pixel
         factor = 2 ** max(round(math.log2(_STEREO_CELL * pixel / grid.resolution)), 0)
         cells = grid.coarser(factor, _MARGIN)
@@ -78,10 +84,26 @@ class Terrain:
         points = self._in_world(cells, heights)
         step = _STEREO_STEP * pixel * points.new_tensor(self._axes[2])
         witnesses = (self._witness(index, points) for index in self._views_of(cells))
-        heights += _STEREO_STEP * pixel * best_steps(points, step, witnesses)
-        heights = median(heights, 5, stride=2)
-        fine = interpolate(heights[None, None], scale_factor=factor, mode="bilinear")[0, 0]
-        return fine[_MARGIN * factor :, _MARGIN * factor :][: grid.height, : grid.width].clone()
+        steps = best_steps(points, step, witnesses)
+        heights = median(heights + _STEREO_STEP * pixel * steps.nan_to_num(), 5, stride=2)
+        matched = median(steps.isfinite().float(), 5, stride=2) > 0
+        planes = torch.stack([heights, matched | self._near_ties(cells, heights)])
+        fine = interpolate(planes[None], scale_factor=factor, mode="bilinear")[0]
+        fine = fine[:, _MARGIN * factor :, _MARGIN * factor :][:, : grid.height, : grid.width]
+        return fine[0], fine[1] > 0.5
+
+    def _near_ties(self, grid: Grid, heights: Tensor) -> Tensor:
+        """Where heights are like those of the nearest tie points, if there are any to ask.
+
+        Over a blank field a model can float by metres, and still draw every photo well.
+        """
+        if len(self._ties) < _FEWEST_TIES:
+            return torch.ones_like(heights, dtype=torch.bool)
+        places = np.dstack(grid.centres())[::_TIE_STRIDE, ::_TIE_STRIDE]
+        around = torch.from_numpy(self._ties[self._tie_tree.query(places, _TIES)[1], 2])
+        bounds = torch.stack(around.aminmax(dim=2))[None]
+        low, high = interpolate(bounds, heights.shape, mode="bilinear")[0]
+        return (heights - heights.clamp(low, high)).abs() < _TIE_SLACK * self._scan.pixel
 
     def _witness(self, index: int, points: Tensor) -> Witness:
         shows = self._painted(points, [index], _TOLERANCE)[:, 4].view(points.shape[:2]) > 0
