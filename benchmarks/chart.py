@@ -16,7 +16,12 @@ OTHERS = {
     "bonsai": (29.0, "gsplat, 7,000 steps"),
     "lego": (35.98, "3DGS paper, 30,000 steps"),
 }
-STYLE: dict[Any, Any] = {"svg.fonttype": "none", "svg.hashsalt": "", "font.size": 10, "axes.titlelocation": "left"}
+STYLE: dict[Any, Any] = {
+    "svg.fonttype": "none",
+    "svg.hashsalt": "",
+    "font.size": 10,
+    "axes.titlelocation": "left",
+}
 STYLE |= {"axes.spines.top": False, "axes.spines.right": False}
 
 

@@ -158,7 +158,7 @@ def follow(folder: Path, case: Case, steps: int) -> dict[int, float]:
             held[report.step] = (_memory("VmRSS") - idle) / 1e6
 
     config = _config(folder, case, steps=steps, checkpoint_every=steps // 20)
-    train_to_folder(folder, folder / "run", config, watch=lambda _: nullcontext(note))
+    train_to_folder(folder, folder / "run", config, watch=lambda *_: nullcontext(note))
     return held
 
 

@@ -22,6 +22,8 @@ jobs:
         with:
           python-version: "3.13"
       - run: pip install "cibuildwheel>=3"
+      - run: python -m splatwise.sharing.renderer # the page's renderer ships in the wheel
+        env: { PYTHONPATH: src }
       - run: cibuildwheel --output-dir dist
       - uses: actions/upload-artifact@v4
         with:
@@ -32,6 +34,7 @@ jobs:
     runs-on: ubuntu-latest
     steps:
       - uses: actions/checkout@v4
+      - run: PYTHONPATH=src python3 -m splatwise.sharing.renderer
       - run: pipx run build --sdist
       - uses: actions/upload-artifact@v4
         with:

@@ -9,7 +9,8 @@ from torch.nn.functional import normalize
 
 from splatwise import Splats, load, save
 from splatwise.core.background import background
-from splatwise.editing.edits import Edits, edit, strays
+from splatwise.editing.edits import Edits, edit
+from splatwise.editing.filters import strays
 from splatwise.editing.framing import orbit_around
 from tests.cli.running import splatwise
 from tests.formats.models import KINDS, SURVEY, scene

@@ -6,7 +6,8 @@ import torch
 from torch.testing import assert_close
 
 from splatwise import InputError, Staging
-from splatwise.editing.edits import Edits, edit, strays
+from splatwise.editing.edits import Edits, edit
+from splatwise.editing.filters import strays
 from tests.formats.models import SURVEY, assert_same, scene
 
 
@@ -46,7 +47,7 @@ def test_strays_go_and_a_sparse_background_stays():
 
 
 def test_strays_are_those_of_the_definition_in_any_order(monkeypatch):
-    monkeypatch.setattr("splatwise.editing.edits._PLACES_AT_ONCE", 100)
+    monkeypatch.setattr("splatwise.editing.filters._PLACES_AT_ONCE", 100)
     splats = scene(700)
     splats.means[:20] *= 30
     splats.means[20, 0], splats.means[21] = 1e12, 0  # most places then share a cell of the curve

@@ -1,77 +1,18 @@
 """The commands' pages, in headless Chromium."""
 
-import io
 import re
-import signal
-import subprocess
-import sys
-import time
-from contextlib import contextmanager
 from dataclasses import replace
-from urllib.parse import urlsplit
 
-import numpy as np
 import pytest
-from PIL import Image
 
 from splatwise.captures.colmap import read_model, write_model
 from splatwise.formats import save
 from splatwise.training.checkpoint import read_header
-from tests.support import program, require
 from tests.training.captures import save_tiny_capture
+from tests.viewer.driving import HEIGHT, MARKUP, X, Y, choose, interrupt, middle_is, opened, until
 from tests.viewer.models import FROM_MINUS_Y, globe
 
 pytestmark = pytest.mark.slow
-
-MARKUP = "<img src=x onerror=alert(1)> **é** {1+1}"
-PATIENCE = 120  # seconds
-WIDTH, HEIGHT = 1000, 400  # so that the panel is clear of the middle
-X, Y = WIDTH // 2, HEIGHT // 2
-
-
-@pytest.fixture(scope="module")
-def chromium():
-    require("viser")
-    with require("playwright.sync_api").sync_playwright() as playwright:
-        flags = ["--enable-unsafe-swiftshader"]
-        flags += ["--host-resolver-rules=MAP * ~NOTFOUND, EXCLUDE 127.0.0.1"]
-        yield playwright.chromium.launch(executable_path=program("chromium"), args=flags)
-
-
-@contextmanager
-def opened(chromium, folder, *arguments):
-    """The command's process and its page, which must ask for nothing from anywhere else."""
-    command = [sys.executable, "-m", "splatwise", *map(str, arguments), "--port", "0"]
-    usual = signal.signal(signal.SIGINT, signal.default_int_handler)  # a background job has none
-    process = subprocess.Popen(command, stdout=subprocess.PIPE, stderr=subprocess.STDOUT, text=True)
-    signal.signal(signal.SIGINT, usual)
-    with process, chromium.new_page(viewport={"width": WIDTH, "height": HEIGHT}) as page:
-        try:
-            url = next(m[0] for line in process.stdout if (m := re.search(r"http://\S+", line)))
-            asked = []
-            page.on("request", lambda request: asked.append(request.url))
-            page.on("websocket", lambda socket: asked.append(socket.url))
-            page.set_default_timeout(1000 * PATIENCE)
-            page.goto(url)
-            yield process, page
-            fetched = {urlsplit(x)[1:3] for x in asked if not x.startswith(("blob:", "data:"))}
-            assert fetched == {(urlsplit(url).netloc, "/")}
-        finally:
-            process.kill()
-            page.screenshot(path=folder / "page.png")  # for whoever wonders what it looked like
-
-
-def until(page, test):
-    """Wait for a screenshot [H, W, 3] that passes the test."""
-    deadline = time.monotonic() + PATIENCE
-    while not test(picture := np.array(Image.open(io.BytesIO(page.screenshot())), int)[..., :3]):
-        assert time.monotonic() < deadline, f"the middle of the page stays {picture[Y, X]}"
-        page.wait_for_timeout(250)
-    return picture
-
-
-def middle_is(color):
-    return lambda picture: np.abs(picture[Y, X] - color).max() < 20
 
 
 def shown(picture):
@@ -83,16 +24,6 @@ def outlined(picture):
     """How many pixels left of the panel have the green of the cameras' outlines."""
     red, green, blue = picture[:, : X + 150].T
     return ((green > red + 60) & (green > blue + 20)).sum()
-
-
-def choose(page, label, option):
-    page.get_by_label(label, exact=True).first.click()
-    page.get_by_role("option", name=option, exact=True).click()
-
-
-def interrupt(process):
-    process.send_signal(signal.SIGINT)
-    return process.communicate(timeout=PATIENCE)[0], process.returncode
 
 
 def test_dragging_turns_the_model(chromium, tmp_path):
@@ -118,7 +49,9 @@ def test_dragging_turns_the_model(chromium, tmp_path):
         until(page, middle_is((128, 128, 255)))
         choose(page, "Show", "depth")
         until(page, middle_is((255, 246, 178)))
+        assert page.title() == f"{model.name} - Splatwise"
         assert interrupt(process) == ("", 0)
+        page.get_by_text("The server has stopped").wait_for()
 
 
 def test_training_is_watched_paused_and_interrupted(chromium, tmp_path):
@@ -143,6 +76,11 @@ def test_training_is_watched_paused_and_interrupted(chromium, tmp_path):
         small = shown(until(page, lambda picture: outlined(picture) < 5))
         choose(page, "Go to photo", name)
         until(page, lambda picture: shown(picture) > 2 * small)
+        page.mouse.move(X, Y)
+        page.mouse.wheel(0, 2500)
+        until(page, lambda picture: shown(picture) < 2 * small)
+        choose(page, "Go to photo", name)  # the same one again
+        until(page, lambda picture: shown(picture) > 2 * small)
 
         said, status = interrupt(process)
         assert status == 130
@@ -150,3 +88,17 @@ def test_training_is_watched_paused_and_interrupted(chromium, tmp_path):
             f"error: interrupted (--resume goes on from {run / 'checkpoint.npz'})"
         ]
         assert read_header(run / "checkpoint.npz").step == int(paused[1].replace(",", ""))
+        page.get_by_text(f"Training was interrupted after step {paused[1]}.").wait_for()
+
+
+@pytest.mark.parametrize("blocked", [False, True])
+def test_the_page_says_how_training_ended(chromium, tmp_path, blocked):
+    capture, run = save_tiny_capture(tmp_path / "capture"), tmp_path / "run"
+    flags = ["-o", run, "--steps", 1200, "--max-gaussians", 300, "--view"]
+    with opened(chromium, tmp_path, "train", capture, *flags) as (_, page):
+        page.get_by_role("button", name="Pause").click()
+        if blocked:
+            (run / "splats.ply/in the way").mkdir(parents=True)
+        page.get_by_role("button", name="Resume").click()
+        news = "saving its results failed" if blocked else f"The model is {run / 'splats.ply'}"
+        page.get_by_text(news).wait_for()

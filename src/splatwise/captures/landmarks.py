@@ -35,6 +35,17 @@ def landmarks_of(capture: Capture) -> Landmarks:
     return Landmarks(tuple(sorted(_all_of(capture))[: _CAMERAS + 1]))
 
 
+def cameras_in(landmarks: Landmarks | None) -> tuple[Array, Array]:
+    """The eyes and the unit lines of sight, [N, 3] each, of the cameras that a model records."""
+    marks = (
+        [x[1:] for x in landmarks.marks if x.key != _CLOUD and x.start != x.end]
+        if landmarks
+        else []
+    )
+    eyes, ends = np.reshape(marks, (-1, 2, 3)).swapaxes(0, 1)
+    return eyes, (ends - eyes) / np.linalg.norm(ends - eyes, axis=1, keepdims=True)
+
+
 def check_poses(splats: Splats, capture: Capture, model: Path, source: Path) -> None:
     """Refuse poses that are surely not those of the model, and warn of any that may not be."""
     if not (own := splats.staging.poses):

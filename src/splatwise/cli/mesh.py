@@ -58,10 +58,6 @@ def mesh(
 
 
 def model_and_capture(model: Path, capture: Path) -> "tuple[Splats, Capture]":
-    from splatwise.captures import load_capture
-    from splatwise.captures.landmarks import check_poses, following
-    from splatwise.editing.opening import open_model
+    from splatwise.editing.opening import open_capture, open_model
 
-    splats, photos = open_model(model), load_capture(capture)
-    check_poses(splats, following(photos, splats), model, capture)
-    return splats, photos
+    return (splats := open_model(model)), open_capture(capture, splats, model)

@@ -23,6 +23,7 @@ from splatwise.training.settings import read_toml
 if TYPE_CHECKING:
     from splatwise.sfm.folder import SfmResult
     from splatwise.training.run.folder import Watch
+    from splatwise.training.run.log import Log
     from splatwise.training.trainer import StepReport, Trainer
 
 
@@ -78,7 +79,7 @@ def command_for(arguments: Sequence[str]) -> Callable[..., None]:
             from splatwise.viewer.server import Address
 
             address = Address(LOOPBACK if host is None else host, port)
-            viewer = watch_at(address, capture.absolute().name)
+            viewer = watch_at(address, capture.absolute().name, output / MODEL)
         place = workplace(output, overwrite=overwrite, resume=resume, extra=subject_files(settings))
         with process_group(), place as work:
             check_run(work, settings, resume=resume)
@@ -169,12 +170,14 @@ def _posed_capture(
 
 @contextmanager
 def _showing_progress(
-    viewer: "Watch | None", trainer: "Trainer"
+    viewer: "Watch | None", trainer: "Trainer", log: "Log"
 ) -> Iterator[Callable[["StepReport"], None]]:
     say(trainer.describe())
     with (
-        viewer(trainer) if viewer else nullcontext() as show,
-        progress("Training", trainer.plan.steps, trainer.steps_done) as advance,
+        viewer(trainer, log) if viewer else nullcontext() as show,
+        progress(
+            "Training", trainer.plan.steps, trainer.steps_done, lambda: trainer.seconds
+        ) as advance,
     ):
 
         def after_step(report: "StepReport") -> None:

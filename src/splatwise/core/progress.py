@@ -27,8 +27,13 @@ def each(label: str, items: Sequence[T]) -> Iterator[T]:
 
 
 @contextmanager
-def progress(label: str, total: int, done: int = 0) -> Iterator[Callable[[str], None]]:
-    """Yield a function to call, with a note to show, as each of `total` pieces of work ends."""
+def progress(
+    label: str, total: int, done: int = 0, clock: Callable[[], float] = time.monotonic
+) -> Iterator[Callable[[str], None]]:
+    """Yield a function to call, with a note to show, as each of `total` pieces of work ends.
+
+    `clock` gives seconds, and may stand still in a pause.
+    """
     console = Console(stderr=True)
     bar = Progress(
         label,
@@ -37,11 +42,12 @@ def progress(label: str, total: int, done: int = 0) -> Iterator[Callable[[str], 
         TimeRemainingColumn(elapsed_when_finished=True),
         TextColumn("{task.description}", markup=False),
         console=console,
+        get_time=clock,
         refresh_per_second=2,  # drawing the bar holds the GIL
     )
     task_id = bar.add_task("", total=total, completed=done)
     (task,) = bar.tasks
-    start = time.monotonic()
+    start = clock()
 
     def advance_bar(note: str) -> None:
         bar.update(task_id, advance=1, description=note)
@@ -50,7 +56,7 @@ def progress(label: str, total: int, done: int = 0) -> Iterator[Callable[[str], 
         advance_bar(note)
         done = int(task.completed)
         if 10 * done // total > 10 * (done - 1) // total:
-            spent = timedelta(seconds=round(time.monotonic() - start))
+            spent = timedelta(seconds=round(clock() - start))
             left = timedelta(seconds=task.time_remaining or 0)
             line = f"{label} {done}/{total}, {spent} spent, {left} left  {note}"
             console.out(line.rstrip(), highlight=False)

@@ -14,6 +14,7 @@ from splatwise.rendering.frames import Pixels
 
 FRAME_FILES = "frame_[0-9][0-9][0-9][0-9].png"
 
+_QUALITY = 92  # of a JPEG or a WebP
 _H264 = {"crf": "18", "preset": "veryfast"}
 _BT709 = 1  # in FFmpeg's lists of matrices, primaries and transfer curves alike
 
@@ -30,6 +31,12 @@ def write_frames(folder: Path, frames: Iterable[Pixels]) -> None:
                 writing.popleft().result()
     for last in writing:
         last.result()
+
+
+def write_still(path: Path, pixels: Pixels) -> None:
+    with atomic_write(path) as file:
+        kind = Image.registered_extensions()[path.suffix.lower()]
+        Image.fromarray(pixels).save(file, kind, quality=_QUALITY)
 
 
 def write_mp4(path: Path, frames: Iterable[Pixels], size: tuple[int, int], fps: int) -> None:

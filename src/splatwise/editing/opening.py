@@ -6,9 +6,23 @@ from pathlib import Path
 import numpy as np
 
 from splatwise import formats
+from splatwise.captures import Capture, load_capture
+from splatwise.captures.landmarks import check_poses, following
 from splatwise.core.errors import InputError
-from splatwise.core.splats import Splats
+from splatwise.core.splats import Splats, Vector, vector
 from splatwise.editing.framing import visibility
+
+
+def direction_of(axis: str) -> Vector:
+    """Of a name such as "z" or "-y"."""
+    return vector(np.eye(3)["xyz".index(axis[-1])] * (-1 if "-" in axis else 1) + 0.0)
+
+
+def open_capture(source: Path, splats: Splats, model: Path) -> Capture:
+    """The capture of the model that was read from `model`, in that model's frame."""
+    capture = following(load_capture(source), splats)
+    check_poses(splats, capture, model, source)
+    return capture
 
 
 def open_model(path: Path, *, up: str | None = None, antialiased: bool = False) -> Splats:
@@ -18,8 +32,7 @@ def open_model(path: Path, *, up: str | None = None, antialiased: bool = False) 
         raise InputError(f"{path} has no visible Gaussians")
     staging = splats.staging
     if up is not None:
-        x, y, z = (np.eye(3)["xyz".index(up[-1])] * (-1 if "-" in up else 1)).tolist()
-        staging = replace(staging, up=(x, y, z))
+        staging = replace(staging, up=direction_of(up))
     if antialiased and splats.flat:
         raise InputError(f"{path} is a 2DGS model, which cannot be antialiased")
     if antialiased:

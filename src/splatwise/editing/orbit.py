@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 from scipy.spatial.transform import Rotation
@@ -22,6 +22,7 @@ class Orbit:
     offset: Array  # [3], from the target to the first camera
     fov: float  # radians, across the image's shorter side
     front: Array | None = None  # [3]: sway about this side, as the subject has no back to show
+    sway: float = _SWAY  # radians, to either side
 
     @property
     def distance(self) -> float:
@@ -38,11 +39,28 @@ class Orbit:
             for turn in turns
         ]
 
+    def placed(self, distance: float | None, elevation: float | None) -> "Orbit":
+        """With the first camera so far from the target, and so many radians above its level."""
+        if elevation is None:
+            direction = unit(self.offset)
+        else:
+            direction = math.cos(elevation) * self.turned(0) + math.sin(elevation) * self.up
+        return replace(self, offset=(distance or self.distance) * direction)
+
+    def turned(self, angle: float) -> Array:
+        """The level direction that lies so many radians round from the first camera."""
+        right = upright_axes(-self.offset, self.up)[:, 0]
+        return math.cos(angle) * np.cross(right, self.up) + math.sin(angle) * right
+
+    def bearings(self, vectors: Array) -> Array:
+        """The reverse, of `vectors` [N, 3]."""
+        return np.arctan2(vectors @ self.turned(math.pi / 2), vectors @ self.turned(0))
+
     def _sway(self, phases: Array, front: Array) -> Array:
         """Angles from the first camera, which may stand to one side."""
         side = np.cross(self.up, front)
         start = math.atan2(self.offset @ side, self.offset @ np.cross(side, self.up))
-        reach = max(_SWAY, abs(start))
+        reach = max(self.sway, abs(start))
         return reach * np.sin(phases + math.asin(start / reach)) - start
 
 

@@ -11,13 +11,16 @@ from splatwise.captures.panoramas import one_per_photo
 from splatwise.captures.strays import eyes_of, remote
 from splatwise.core.names import natural_key
 from splatwise.core.ranges import check_range
-from splatwise.core.splats import Splats, Vector, rebased
+from splatwise.core.splats import Splats, Vector, Viewpoint, rebased
 from splatwise.editing.camera_path import CameraPath, upright_camera
+from splatwise.editing.default_path import default_path
 from splatwise.editing.framing import orbit_around
+from splatwise.editing.keyframes import KeyframePath
 from splatwise.editing.orbit import Orbit
 from splatwise.rendering.frames import BLACK, FrameRenderer, Pixels
 
 _FPS, _ORBIT_SECONDS, _ORBIT_SIZE = 30, 6, (960, 720)
+_KEYFRAME_SECONDS = 2.0  # from each to the next
 _PATH_SPEED = 0.7  # `CameraPath.length` per second
 _PATH_SECONDS = 2, 40  # the shortest and the longest
 _LIMITS = {"frames": 10_000, "width": 16_384, "height": 16_384, "fps": 240}
@@ -32,12 +35,16 @@ class VideoSettings:
     height: int | None = None
     fps: int | None = None
     background: Vector = BLACK
+    distance: float | None = None  # of an orbit, from its target
+    elevation: float | None = None  # of an orbit, in degrees
     even_sides: bool = False  # round the sides that are None to even numbers, as H.264 needs
 
     def __post_init__(self) -> None:
         for name, most in _LIMITS.items():
             check_range(name, getattr(self, name), 1, most)
         check_range("background", self.background, 0, 1)
+        check_range("distance", self.distance, 1e-12, 1e12)
+        check_range("elevation", self.elevation, -90, 90)
 
     def size(self, default: tuple[int, int]) -> tuple[int, int]:
         """A side that is None keeps the aspect ratio of `default`."""
@@ -68,20 +75,39 @@ class Video:
             yield self.renderer.draw(camera, background=self.background)
 
 
-def render_video(splats: Splats, settings: VideoSettings, capture: Capture | None = None) -> Video:
-    """Follow the capture's cameras if there is a capture, or else orbit the model."""
-    path: Orbit | CameraPath
+def render_video(
+    splats: Splats,
+    settings: VideoSettings,
+    capture: Capture | None = None,
+    keyframes: Sequence[Viewpoint] = (),
+) -> Video:
+    """Follow the capture's cameras or the key frames, or else a path that suits the model.
+
+    A single frame is of the opening view.
+    """
+    path: Orbit | KeyframePath | CameraPath
     if capture is None:
-        path = orbit_around(splats)
-        scale, size, seconds = path.distance, settings.size(_ORBIT_SIZE), float(_ORBIT_SECONDS)
+        orbit = orbit_around(splats)
+        if keyframes:
+            path = KeyframePath(keyframes, orbit.up)
+        else:
+            path = orbit if settings.frames == 1 else default_path(splats)
+        if (settings.distance, settings.elevation) != (None, None):
+            elevation = None if settings.elevation is None else math.radians(settings.elevation)
+            path = (path if isinstance(path, Orbit) else orbit).placed(settings.distance, elevation)
+        scale, size, seconds = orbit.distance, settings.size(_ORBIT_SIZE), float(_ORBIT_SECONDS)
+        if isinstance(path, KeyframePath):
+            seconds = _KEYFRAME_SECONDS * max(len(path.views) - 1, 1)
     else:
         splats, scale = rebased(splats, capture.origin), capture.scale
-        keyframes = [*map(upright_camera, _stops(capture))]
-        path = CameraPath(keyframes, scale)
-        size = settings.size((keyframes[0].width, keyframes[0].height))
+        stops = [*map(upright_camera, _stops(capture))]
+        path = CameraPath(stops, scale)
+        size = settings.size((stops[0].width, stops[0].height))
         seconds = min(max(path.length / _PATH_SPEED, _PATH_SECONDS[0]), _PATH_SECONDS[1])
     fps = settings.fps or _FPS
-    cameras = path.cameras(settings.frames or math.ceil(seconds * fps), *size)
+    cameras = path.cameras(
+        settings.frames or min(math.ceil(seconds * fps), _LIMITS["frames"]), *size
+    )
     return Video(FrameRenderer(splats, scale), cameras, fps, settings.background)
 
 

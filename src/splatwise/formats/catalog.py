@@ -145,16 +145,29 @@ def save(
         True
     """
     file, kind = _destination(Path(path), format, overwrite)
-    try:
-        encoded = kind.encode(_fitted(without_broken(_on_cpu(splats), path), kind, path))
-    except (FormatError, InputError) as error:
-        raise InputError(f"cannot write {os.fspath(path)}: {error}") from error
+    encoded = _encoded(splats, kind, path)
     parts = {file.name: encoded} if isinstance(encoded, bytes) else encoded
     files = {file.with_name(name): data for name, data in parts.items()}
     for target in files:
-        _check_free(target, overwrite)
+        check_free(target, overwrite)
     write_together(files)
     return sum(map(len, files.values()))
+
+
+def encode(splats: Splats, format: FormatName, path: Path) -> bytes:
+    """The bytes of a format that is one file. `path` is what messages call it."""
+    encoded = _encoded(splats, next(x for x in _FORMATS if x.name == format), path)
+    assert isinstance(encoded, bytes)
+    return encoded
+
+
+def _encoded(
+    splats: Splats, kind: _Format, path: str | os.PathLike[str]
+) -> bytes | dict[str, bytes]:
+    try:
+        return kind.encode(_fitted(without_broken(_on_cpu(splats), path), kind, path))
+    except (FormatError, InputError) as error:
+        raise InputError(f"cannot write {os.fspath(path)}: {error}") from error
 
 
 def find_model(path: Path) -> Path | None:
@@ -166,12 +179,15 @@ def find_model(path: Path) -> Path | None:
     return path if _fitting(path) else None
 
 
-def check_destination(path: Path, format: FormatName | None, overwrite: bool) -> Path:
+def check_destination(
+    path: Path, format: FormatName | None, overwrite: bool, also: str = ""
+) -> Path:
     """Refuse, before any work is done, what `save` would refuse for its name.
 
-    Returns the file that would be written, which for a folder is its index.
+    Returns the file that would be written, which for a folder is its index. `also` is an ending
+    that the caller takes too.
     """
-    return _destination(path, format, overwrite)[0]
+    return _destination(path, format, overwrite, also)[0]
 
 
 def format_of(path: Path, format: FormatName | None) -> FormatName:
@@ -184,7 +200,9 @@ def _fitting(path: Path) -> list[_Format]:
     return [k for k in _FORMATS if (name == META if k.ending == META else name.endswith(k.ending))]
 
 
-def _destination(path: Path, format: FormatName | None, overwrite: bool) -> tuple[Path, _Format]:
+def _destination(
+    path: Path, format: FormatName | None, overwrite: bool, also: str = ""
+) -> tuple[Path, _Format]:
     if format not in (None, *(names := dict.fromkeys(kind.name for kind in _FORMATS))):
         raise InputError(f"format is {format!r}; expected one of {', '.join(names)}")
     if format in ("png", "sog") and not _fitting(path):
@@ -193,13 +211,14 @@ def _destination(path: Path, format: FormatName | None, overwrite: bool) -> tupl
         path /= META
     if not (kinds := [kind for kind in _fitting(path) if format in (None, kind.name)]):
         endings = ", ".join(kind.ending for kind in _FORMATS if kind.name == format)
-        wanted = f"a name for {format} ends in {endings}" if format else f"it can be {_ENDINGS}"
+        every = f"{_ENDINGS}, {also}" if also else _ENDINGS
+        wanted = f"a name for {format} ends in {endings}" if format else f"it can be {every}"
         raise InputError(f"{path} has the wrong ending: {wanted}")
-    _check_free(path, overwrite)
+    check_free(path, overwrite)
     return path, kinds[0]
 
 
-def _check_free(path: Path, overwrite: bool) -> None:
+def check_free(path: Path, overwrite: bool) -> None:
     if path.is_dir():
         raise InputError(f"{path} is a folder, but this format is a file")
     if path.exists() and not overwrite:
@@ -231,7 +250,7 @@ def _fitted(splats: Splats, kind: _Format, path: str | os.PathLike[str]) -> Spla
     if splats.staging.antialiased and not kind.has_antialiasing:
         losses.append("cannot say that the model should be drawn antialiased")
     for loss in losses:
-        warnings.warn(f"{os.fspath(path)}: this format {loss}", stacklevel=3)
+        warnings.warn(f"{os.fspath(path)}: this format {loss}", stacklevel=4)
     if kind.exact:
         return splats
     if not len(splats):

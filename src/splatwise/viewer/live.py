@@ -11,6 +11,7 @@ import time
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
 from functools import partial
+from pathlib import Path
 
 import numpy as np
 import viser
@@ -21,38 +22,61 @@ from splatwise.core.names import natural_key
 from splatwise.core.progress import say
 from splatwise.core.signals import TERMINATING
 from splatwise.editing.framing import orbit_around
+from splatwise.editing.poses import Array, field_of_view
 from splatwise.rendering.frames import BLACK, FrameRenderer
 from splatwise.training.run.folder import Watch
+from splatwise.training.run.log import Log
 from splatwise.training.trainer import StepReport, Trainer
-from splatwise.viewer.page import Page, caption, printable
+from splatwise.viewer.coordinates import DISTANCE
+from splatwise.viewer.page import ACCENT, Page, caption, printable
 from splatwise.viewer.server import Address, Server, serving
 
 _SHARE = 0.1  # of the time, for showing progress to a camera that stands still
 _SHORTEST_GAP = 0.25  # seconds between two such frames
 _CURVE_POINTS = 120
-_ACCENT = (0, 230, 140)  # a colour that few scenes have
+_STILL = 1e-3 * DISTANCE  # a camera that has moved less is still at its photo
 
 
-def watch_at(address: Address, title: str) -> Watch:
-    """What `train_to_folder` takes as `watch`."""
+def watch_at(address: Address, title: str, model: Path) -> Watch:
+    """What `train_to_folder` takes as `watch`. `model` is where the result will be."""
     if int(os.environ.get("WORLD_SIZE", 1)) > 1:
         raise InputError("--view shows a run in one process; it cannot be shared by ranks")
-    return partial(_watching, address, title)
+    return partial(_watching, address, title, model)
 
 
 @contextmanager
 def _watching(
-    address: Address, title: str, trainer: Trainer
+    address: Address, title: str, model: Path, trainer: Trainer, log: Log
 ) -> Iterator[Callable[[StepReport], None]]:
-    with serving(address) as server, _noticing_signals() as signalled:
-        live = _Live(server, title, trainer, signalled)
+    with serving(address, title) as server, _noticing_signals() as signalled:
+        live = _Live(server, title, trainer, log.series("loss"), signalled)
         say(f"Open {server.url} to watch.")
-        yield live.after_step
+        try:
+            yield live.after_step
+        except BaseException as error:
+            server.announce(printable(_failure(trainer, error)))
+            raise
+        server.announce(printable(f"Training has finished. The model is {model.absolute()}."))
+
+
+def _failure(trainer: Trainer, error: BaseException) -> str:
+    if isinstance(error, KeyboardInterrupt):
+        what = f"Training was interrupted after step {trainer.steps_done:,}."
+    elif trainer.steps_done == trainer.plan.steps:
+        what = f"Training has finished, but saving its results failed: {error}."
+    else:
+        what = f"Training failed after step {trainer.steps_done:,}: {error}."
+    return " ".join([what, *getattr(error, "__notes__", ())])
 
 
 class _Live:
     def __init__(
-        self, server: Server, title: str, trainer: Trainer, signalled: Callable[[], bool]
+        self,
+        server: Server,
+        title: str,
+        trainer: Trainer,
+        losses: list[tuple[int, float]],  # by step, from before a resumption
+        signalled: Callable[[], bool],
     ) -> None:
         self._trainer, self._signalled = trainer, signalled
         self._renderer: FrameRenderer | None = None
@@ -66,10 +90,10 @@ class _Live:
         self._add_cameras(server)
         self._button = server.gui.add_button("Pause")
         self._button.on_click(self._toggle)
-        self._progress = _Progress(server.gui, trainer)
+        self._progress = _Progress(server.gui, trainer.plan.steps, losses)
 
     def after_step(self, report: StepReport) -> None:
-        self._progress.losses.append(report.loss)
+        self._progress.losses.append((report.step, report.loss))
         if not (self._page.watched or self._paused):
             self._renderer = None
             return
@@ -119,7 +143,7 @@ class _Live:
         outlines = server.scene.add_line_segments(
             "/cameras",
             page.coordinates.frusta(list(cameras.values())),
-            _ACCENT,
+            ACCENT,
             thickness=1.5,
             thickness_units="screen",
         )
@@ -127,23 +151,34 @@ class _Live:
         shown.on_update(lambda _: setattr(outlines, "visible", shown.value))
         photo = server.gui.add_dropdown("Go to photo", ["", *sorted(cameras, key=natural_key)])
 
+        visits: dict[int, Array] = {}  # by browser, the eye of the photo that it went to
+
         @photo.on_update
-        def _(event: viser.GuiEvent[viser.GuiDropdownHandle[str]]) -> None:
+        async def _(event: viser.GuiEvent[viser.GuiDropdownHandle[str]]) -> None:
             if event.client and (camera := cameras.get(photo.value)):
-                fov = 2 * math.atan(camera.height / 2 / float(camera.K[1, 1]))
-                page.aim(event.client, *page.coordinates.eye_and_target(camera), fov)
+                eye, target = page.coordinates.eye_and_target(camera)
+                page.aim(event.client, eye, target, field_of_view(camera))
+                visits[event.client.client_id] = eye
+
+        @server.on_client_connect
+        def _(client: viser.ClientHandle) -> None:
+            @client.camera.on_update
+            async def _(camera: viser.CameraHandle) -> None:
+                eye = visits.get(client.client_id)
+                if eye is not None and math.dist(eye, camera.position) > _STILL:
+                    del visits[client.client_id]
+                    photo.value = ""  # type: ignore[misc]  # so that it can be chosen again
 
 
 class _Progress:
     """The figures of a run, and its loss curve."""
 
-    def __init__(self, gui: viser.GuiApi, trainer: Trainer) -> None:
-        self.losses: list[float] = []
-        self._first, self._steps = trainer.steps_done + 1, trainer.plan.steps
+    def __init__(self, gui: viser.GuiApi, steps: int, losses: list[tuple[int, float]]) -> None:
+        self._steps, self.losses = steps, losses
         self._status = gui.add_html("")
         self._curve = gui.add_uplot(
             (np.zeros(0), np.zeros(0)),
-            ({"label": "step"}, {"label": "loss", "stroke": f"rgb{_ACCENT}", "width": 2}),
+            ({"label": "step"}, {"label": "loss", "stroke": f"rgb{ACCENT}", "width": 2}),
             title="Loss",
             scales={"x": {"time": False, "range": (0, self._steps)}},
             legend={"show": False},
@@ -156,7 +191,7 @@ class _Progress:
             f"Step {report.step:,} of {self._steps:,}, with {report.gaussians:,} Gaussians"
         )
         # Each photo has its own loss, so single steps would show little but noise.
-        points = np.stack([self._first + np.arange(len(self.losses)), self.losses], axis=1)
+        points = np.array(self.losses)
         if len(points := points[np.isfinite(points[:, 1])]):
             chunks = np.array_split(points, min(_CURVE_POINTS, len(points)))
             self._curve.data = tuple(np.array([chunk.mean(axis=0) for chunk in chunks]).T.copy())

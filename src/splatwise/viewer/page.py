@@ -4,25 +4,31 @@ viser's threads only note what has changed. Frames are drawn by whoever calls `P
 kernels never run beside a training step or fight it for the cores.
 """
 
+import asyncio
 import html
 import math
 import threading
 import time
 from collections.abc import Callable
-from dataclasses import dataclass
-from typing import NoReturn, get_args
+from dataclasses import astuple, dataclass
+from typing import get_args
 
 import numpy as np
 import viser
 
-from splatwise.core.splats import Splats, Vector
-from splatwise.editing.framing import orbit_around
+from splatwise.core.splats import Vector, Viewpoint, vector
 from splatwise.editing.orbit import Orbit
 from splatwise.editing.poses import Array
 from splatwise.rendering.frames import BLACK, FrameRenderer, Layer
-from splatwise.viewer.coordinates import DISTANCE, BrowserCamera, BrowserCoordinates
-from splatwise.viewer.server import Address, Server, serving
+from splatwise.viewer.coordinates import DISTANCE, BrowserCamera, BrowserCoordinates, stretched
+from splatwise.viewer.server import Server
 
+ACCENT = (0, 230, 140)  # a colour that few scenes have
+
+_HOW_TO_MOVE = (
+    "Drag to turn, scroll or pinch to zoom, and drag with the right button or two fingers to pan. "
+    "W, A, S, D, Q and E move."
+)
 _MOST_PIXELS = 2560 * 1440
 _FEWEST_PIXELS = 320 * 200
 _FRAME_SECONDS = 1 / 25  # aimed at while the camera moves
@@ -42,20 +48,25 @@ class _LastFrame:
 
 class Page:
     def __init__(
-        self, server: Server, title: str, orbit: Orbit, background: Vector = BLACK
+        self,
+        server: Server,
+        title: str,
+        orbit: Orbit,
+        background: Vector = BLACK,
+        origin: Vector = (0.0, 0.0, 0.0),
     ) -> None:
-        self.coordinates = BrowserCoordinates(orbit)
-        self._server, self._fov = server, orbit.fov
+        self._server = server
         self._last_frames: dict[int, _LastFrame] = {}
         self._changed = threading.Event()
         self._model_version = 0
         self._moving_pixels = 4.0 * _FEWEST_PIXELS
 
-        server.initial_camera.position = self.coordinates.opening
-        server.initial_camera.fov = orbit.fov
+        self._open_on(orbit, origin)
         server.initial_camera.near = DISTANCE / 6  # hides only the frusta nearest to the eye
         server.on_client_connect(self._on_connect)
         server.gui.set_panel_label(printable(title))
+        server.gui.main_panel.dock_right()  # beside the picture, and not over it
+        server.gui.add_html(caption(_HOW_TO_MOVE))
         self._layer = server.gui.add_dropdown("Show", get_args(Layer))
         red, green, blue = (round(255 * value) for value in background)
         self._background = server.gui.add_rgb("Background", (red, green, blue))
@@ -124,38 +135,62 @@ class Page:
             self._moving_pixels = min(max(pixels, _FEWEST_PIXELS), _MOST_PIXELS)
 
     def _on_connect(self, client: viser.ClientHandle) -> None:
-        client.camera.on_update(self.wake)
-        self.wake()
+        narrowing = 1.0
+
+        async def fit(_: object) -> None:
+            """A browser keeps the vertical angle, which in a tall window cuts the sides."""
+            nonlocal narrowing
+            if (now := _narrowing(client)) != narrowing:
+                client.camera.fov, narrowing = stretched(client.camera.fov, narrowing / now), now
+            self.wake()
+
+        client.camera.on_update(fit)
+        asyncio.run_coroutine_threadsafe(fit(None), self._server.get_event_loop())
+        if client.camera.image_width < client.camera.image_height:  # as on a phone
+            client.gui.main_panel.minimize()
 
     def _reset(self, event: viser.GuiEvent[viser.GuiButtonHandle]) -> None:
         if event.client:
-            self.aim(event.client, self.coordinates.opening, np.zeros(3), self._fov)
+            self.aim(event.client, self.coordinates.opening, np.zeros(3), self._orbit.fov)
 
     def aim(self, client: viser.ClientHandle, eye: Array, target: Array, fov: float) -> None:
-        """Move one browser's camera. `fov` is from top to bottom."""
+        """Move one browser's camera. `fov` spans its shorter side."""
         with client.atomic():
             camera = client.camera
             camera.position, camera.look_at, camera.up_direction = eye, target, (0, 0, 1)
-            camera.fov = fov
+            camera.fov = stretched(fov, 1 / _narrowing(client))
         self.wake()
 
+    def viewpoint(self, client: viser.ClientHandle) -> Viewpoint:
+        """Where a browser looks from, in the world."""
+        camera, coordinates = client.camera, self.coordinates
+        eye, target = (
+            vector(coordinates.rounded(coordinates.to_world(x)))
+            for x in (camera.position, camera.look_at)
+        )
+        return Viewpoint(eye, target, stretched(camera.fov, _narrowing(client)))
 
-def show_model(splats: Splats, title: str, address: Address) -> NoReturn:
-    """Serve the model until interrupted."""
-    orbit = orbit_around(splats)
-    renderer = FrameRenderer(splats, orbit.distance / 10)  # a near plane that allows close-ups
-    with serving(address) as server:
-        page = Page(server, title, orbit)
-        server.gui.add_html(caption(f"{len(splats):,} Gaussians"))
-        print(f"Open {server.url} to see {printable(title)}. Ctrl-C stops.", flush=True)
-        while True:
-            page.refresh(lambda: renderer)
-            page.wait()
+    def reorient(self, orbit: Orbit) -> None:
+        """Take another up or opening view. Each browser stays where it is in the model."""
+        if all(np.array_equal(*x) for x in zip(astuple(orbit), astuple(self._orbit), strict=True)):
+            return
+        views = [(x, self.viewpoint(x)) for x in self._server.get_clients().values()]
+        self._open_on(orbit, vector(self.coordinates.origin))
+        for client, view in views:
+            eye, target = self.coordinates.from_world(np.array([view.eye, view.target]))
+            self.aim(client, eye, target, view.fov)
+        self.invalidate()
+
+    def _open_on(self, orbit: Orbit, origin: Vector) -> None:
+        self._orbit, self.coordinates = orbit, BrowserCoordinates(orbit, origin)
+        self._server.initial_camera.position = self.coordinates.opening
+        self._server.initial_camera.fov = orbit.fov
 
 
-def caption(text: str) -> str:
+def caption(text: str, *, strong: bool = False) -> str:
     """The HTML of a line of text on the panel."""
-    return f'<p style="margin: 0.2em 0.8em 0.6em; font-size: 0.8em">{html.escape(text)}</p>'
+    style = "margin: 0.2em 0.8em 0.6em; font-size: 0.8em; overflow-wrap: anywhere"
+    return f'<p style="{style}{"; color: #ffd666" * strong}">{html.escape(text)}</p>'
 
 
 def printable(name: str) -> str:
@@ -173,3 +208,9 @@ def _browser_camera(camera: viser.CameraHandle) -> BrowserCamera | None:
         if sound and min(width, height) > 0
         else None
     )
+
+
+def _narrowing(client: viser.ClientHandle) -> float:
+    """Its window's shorter side over its height."""
+    width, height = client.camera.image_width, client.camera.image_height
+    return width / height if 0 < width < height else 1.0

@@ -116,7 +116,7 @@ def test_it_is_used_where_photos_differ_unless_another_model_is_chosen(clean, un
 def test_a_run_writes_the_gains_and_both_scores(uneven, tmp_path, monkeypatch):
     monkeypatch.setattr("splatwise.training.run.folder.load_capture", lambda *_, **__: uneven)
     config = replace(SHORT, eval=True)
-    metrics = train_to_folder(tmp_path, tmp_path, config, watch=lambda _: nullcontext(id))
+    metrics = train_to_folder(tmp_path, tmp_path, config, watch=lambda *_: nullcontext(id))
     gains = json.loads((tmp_path / "exposures.json").read_text())
     logs = np.delete(LOGS, np.s_[::8], 0)
     assert np.log([*gains.values()]) == pytest.approx(logs - logs.mean(0), abs=0.08)

@@ -9,7 +9,7 @@ def test_a_watcher_is_entered_around_training_and_told_of_every_step(tmp_path):
     seen = []
 
     @contextmanager
-    def watch(trainer):
+    def watch(trainer, log):
         seen.append(f"enter at {trainer.steps_done}")
         yield lambda report: seen.append(report.step)
         seen.append(f"leave at {trainer.steps_done}")

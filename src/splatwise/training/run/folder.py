@@ -2,7 +2,7 @@
 
 import tempfile
 from collections.abc import Callable, Iterator, Mapping
-from contextlib import AbstractContextManager, closing, contextmanager, suppress
+from contextlib import AbstractContextManager, ExitStack, closing, contextmanager, suppress
 from dataclasses import asdict
 from pathlib import Path
 from typing import Any
@@ -42,8 +42,8 @@ POSES, EXPOSURES = "poses.json", "exposures.json"
 _ABOUT_THE_MODEL = (METRICS, PLOT, POSES, EXPOSURES, PICTURE_FILES)
 RESULTS = (MODEL, CHECKPOINT, SETTINGS, LOG, *_ABOUT_THE_MODEL)
 
-# Entered around the training loop. What it yields is called after every step.
-Watch = Callable[[Trainer], AbstractContextManager[Callable[[StepReport], None]]]
+# Entered around training and saving. What it yields is called after every step.
+Watch = Callable[[Trainer, Log], AbstractContextManager[Callable[[StepReport], None]]]
 
 
 def check_run(folder: Path, config: TrainConfig, *, resume: bool) -> None:
@@ -81,16 +81,30 @@ def train_to_folder(
     if not resume:
         trainer.save(checkpoint)  # tiny, and from now on the folder can be resumed
 
-    try:
-        if not ranks.is_first:
+    if not ranks.is_first:
+        with _explaining(trainer, checkpoint):
             trainer.train(checkpoint=checkpoint)
             with _keeping_the_end(trainer, checkpoint):
                 return None
+    with ExitStack() as stack, _explaining(trainer, checkpoint):  # so that `watch` hears all of it
         write_text(folder / SETTINGS, to_toml(config, asdict(trainer.plan)))
-        with closing(Log(folder / LOG, trainer.steps_done)) as log:
-            splats = _train(trainer, log, checkpoint, watch)
-            with _keeping_the_end(trainer, checkpoint, splats):
-                return _write_results(trainer, splats, log, folder)
+        log = stack.enter_context(closing(Log(folder / LOG, trainer.steps_done)))
+        show = stack.enter_context(watch(trainer, log))
+
+        def after_step(report: StepReport) -> None:
+            log.add_step(report)
+            show(report)
+
+        splats = trainer.train(after_step, checkpoint=checkpoint)
+        with _keeping_the_end(trainer, checkpoint, splats):
+            return _write_results(trainer, splats, log, folder)
+
+
+@contextmanager
+def _explaining(trainer: Trainer, checkpoint: Path) -> Iterator[None]:
+    """Say with an error how the run can go on."""
+    try:
+        yield
     except (KeyboardInterrupt, OSError) as error:
         error.add_note(f"(--resume goes on from {checkpoint})")
         raise
@@ -99,16 +113,6 @@ def train_to_folder(
             f"out of memory at step {trainer.steps_done:,}, with {trainer.num_gaussians:,} "
             "Gaussians: free some and --resume, or lower --max-gaussians or --max-size"
         ) from error
-
-
-def _train(trainer: Trainer, log: Log, checkpoint: Path, watch: Watch) -> Splats:
-    with watch(trainer) as show:
-
-        def after_step(report: StepReport) -> None:
-            log.add_step(report)
-            show(report)
-
-        return trainer.train(after_step, checkpoint=checkpoint)
 
 
 @contextmanager
