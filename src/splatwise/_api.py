@@ -2,7 +2,7 @@
 
 from splatwise.backends import available_backends, use_backend
 from splatwise.captures import Camera, Capture, View, load_capture
-from splatwise.compat.alias import alias_gsplat
+from splatwise.compat.alias import alias_gsplat, alias_inria
 from splatwise.compression import PngCompression
 from splatwise.core.camera_models import RollingShutterType
 from splatwise.core.errors import FallbackWarning, InputError
@@ -33,13 +33,19 @@ from splatwise.cuda._wrapper import (
     world_to_cam,
 )
 from splatwise.evaluation.metrics import psnr
+from splatwise.evaluation.perceptual import lpips
 from splatwise.exporter import export_splats
 from splatwise.formats import load, save
 from splatwise.ops.contributions import accumulate, accumulate_2dgs
 from splatwise.ops.harmonics import spherical_harmonics
 from splatwise.ops.losses import photometric_loss, ssim
 from splatwise.optimizers import SelectiveAdam
-from splatwise.rendering import rasterization, rasterization_2dgs
+from splatwise.rendering import (
+    rasterization,
+    rasterization_2dgs,
+    rasterization_2dgs_inria_wrapper,
+    rasterization_inria_wrapper,
+)
 from splatwise.rendering.planes import Render
 from splatwise.rendering.render import render
 from splatwise.strategy import DefaultStrategy, MCMCStrategy, Strategy
@@ -88,6 +94,7 @@ __all__ = [
     "accumulate",
     "accumulate_2dgs",
     "alias_gsplat",
+    "alias_inria",
     "available_backends",
     "export_splats",
     "fully_fused_projection",
@@ -97,12 +104,15 @@ __all__ = [
     "isect_tiles",
     "load",
     "load_capture",
+    "lpips",
     "photometric_loss",
     "proj",
     "psnr",
     "quat_scale_to_covar_preci",
     "rasterization",
     "rasterization_2dgs",
+    "rasterization_2dgs_inria_wrapper",
+    "rasterization_inria_wrapper",
     "rasterize_to_indices_in_range",
     "rasterize_to_indices_in_range_2dgs",
     "rasterize_to_pixels",

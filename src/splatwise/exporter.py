@@ -11,14 +11,38 @@ from torch import Tensor
 from splatwise.core.activations import sigmoid
 from splatwise.core.files import atomic_write
 from splatwise.core.rules import MIN_ALPHA
-from splatwise.core.splats import Splats
+from splatwise.core.splats import Splats, sh_to_rgb
 from splatwise.formats.compressed_ply import encode_compressed_ply
+from splatwise.formats.packing import (
+    encode_morton3_vec,
+    pack_8888,
+    pack_111011,
+    pack_rotation,
+    pack_unorm,
+    part1by2_vec,
+    sort_centers,
+)
 from splatwise.formats.ply import encode_ply
 from splatwise.formats.rows import without_broken
 from splatwise.formats.splat import encode_splat
 from splatwise.ops.checks import ArgumentChecker, one_of
 
-__all__ = ["export_splats"]
+__all__ = [
+    "encode_morton3_vec",
+    "export_splats",
+    "pack_8888",
+    "pack_111011",
+    "pack_rotation",
+    "pack_unorm",
+    "part1by2_vec",
+    "sh2rgb",
+    "sort_centers",
+    "splat2ply_bytes",
+    "splat2ply_bytes_compressed",
+    "splat2splat_bytes",
+]
+
+_CHUNK = 256  # Gaussians; every reader of compressed PLY takes that for granted
 
 _ENCODERS: dict[str, Callable[[Splats], bytes]] = {
     "ply": partial(encode_ply, normals=False),
@@ -63,6 +87,49 @@ def export_splats(
         with atomic_write(save_to) as file:
             file.write(data)
     return data
+
+
+def sh2rgb(sh: Tensor) -> Tensor:
+    """The colour of degree-0 coefficients."""
+    return sh_to_rgb(sh)
+
+
+def splat2ply_bytes(
+    means: Tensor, scales: Tensor, quats: Tensor, opacities: Tensor, sh0: Tensor, shN: Tensor
+) -> bytes:
+    """As `export_splats`, from `sh0` [N, 3] and `shN` [N, 3 K] that lie as in the file."""
+    return export_splats(means, scales, quats, opacities, *_from_file_order(sh0, shN))
+
+
+def splat2ply_bytes_compressed(
+    means: Tensor,
+    scales: Tensor,
+    quats: Tensor,
+    opacities: Tensor,
+    sh0: Tensor,
+    shN: Tensor,
+    chunk_max_size: int = _CHUNK,
+    opacity_threshold: float = 1 / 255,
+) -> bytes:
+    """The same as a compressed PLY, of the Gaussians that are more opaque than the threshold."""
+    one_of("chunk_max_size", chunk_max_size, [_CHUNK])
+    tables = means, scales, quats, opacities, *_from_file_order(sh0, shN)
+    means, scales, quats, opacities, sh0, shN = (
+        x[opacities.sigmoid() > opacity_threshold] for x in tables
+    )
+    return export_splats(means, scales, quats, opacities, sh0, shN, "ply_compressed")
+
+
+def splat2splat_bytes(
+    means: Tensor, scales: Tensor, quats: Tensor, opacities: Tensor, sh0: Tensor
+) -> bytes:
+    """The same as a .splat file."""
+    harmonics = _from_file_order(sh0, sh0[:, :0])
+    return export_splats(means, scales, quats, opacities, *harmonics, format="splat")
+
+
+def _from_file_order(sh0: Tensor, shN: Tensor) -> tuple[Tensor, Tensor]:
+    return sh0[:, None], shN.unflatten(1, (3, shN.shape[1] // 3)).mT
 
 
 def _ever_drawn(splats: Splats) -> Splats:

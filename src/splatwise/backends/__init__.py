@@ -73,6 +73,11 @@ def backend_for(tensor: Tensor, *needs: Feature) -> TrainingBackend:
     That is the chosen one if it can serve. Otherwise the call goes, with a warning, to the family
     that is named after the tensor's device, and failing that to the reference.
     """
+    if torch._C._are_functorch_transforms_active():
+        raise RuntimeError(
+            "torch.func's transforms, such as vmap, grad and jacrev, cannot go through splatwise's "
+            "kernels: give the call batch axes, and use torch.autograd.grad"
+        )
     kind, _, variant = chosen_name().partition(":")
     double, where = tensor.dtype == torch.float64, tensor.device.type
     if kind == "reference" or (kind == "auto" and double):

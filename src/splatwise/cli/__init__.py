@@ -28,6 +28,7 @@ from splatwise.cli import (
     mesh,
     poses,
     render,
+    run,
     train,
     view,
 )
@@ -57,6 +58,8 @@ def main(argv: Sequence[str] | None = None) -> int:
     with warnings.catch_warnings(), _unwinding_on_signals(), outliving_readers():
         warnings.showwarning = lambda message, *_, **__: _report("warning", message)
         try:
+            if arguments[:1] == ["run"] and arguments[1:2] not in ([], ["-h"], ["--help"]):
+                return run.run_program(arguments[1:])  # whose flags are none of ours
             tyro.extras.subcommand_cli_from_dict(
                 {
                     "train": train.command_for(arguments),
@@ -73,6 +76,7 @@ def main(argv: Sequence[str] | None = None) -> int:
                     "info": info.info,
                     "fit-image": fit_image.fit_image,
                     "demo": demo.demo,
+                    "run": run.run,
                     "doctor": doctor.doctor,
                 },
                 prog="splatwise",

@@ -10,7 +10,8 @@ from typing import TYPE_CHECKING, Annotated, Any
 
 import tyro
 
-from splatwise.cli.flags import LOOPBACK, CapturePath, Output, Switch
+from splatwise.cli.eval import lpips_metric, summary_of
+from splatwise.cli.flags import LOOPBACK, CapturePath, Lpips, Output, Switch, Weights
 from splatwise.cli.poses import solve_poses, warn_again
 from splatwise.core import extras
 from splatwise.core.errors import InputError
@@ -22,7 +23,7 @@ from splatwise.training.settings import read_toml
 
 if TYPE_CHECKING:
     from splatwise.sfm.folder import SfmResult
-    from splatwise.training.run.folder import Watch
+    from splatwise.training.run.folder import Reports, Watch
     from splatwise.training.trainer import StepReport, Trainer
 
 
@@ -40,6 +41,9 @@ def command_for(arguments: Sequence[str]) -> Callable[..., None]:
         view: Switch = False,
         host: str | None = None,
         port: int | None = None,
+        lpips: Lpips = None,
+        lpips_weights: Weights = None,
+        tensorboard: Switch = False,
         settings: Annotated[TrainConfig, tyro.conf.arg(name="")] = defaults,
     ) -> None:
         """Fit Gaussians to photos or a video.
@@ -54,6 +58,9 @@ def command_for(arguments: Sequence[str]) -> Callable[..., None]:
             view: Show the training live in a browser, where it can also be paused.
             host: With --view: the address to serve on, in place of 127.0.0.1.
             port: With --view: by default, the first that is free from 8080 on.
+            lpips: With --eval: also score by LPIPS, as its authors or as Inria's code define it.
+            lpips_weights: A folder with VGG16's weights, in place of downloading them.
+            tensorboard: Log curves and pictures into the output's tensorboard folder.
         """
         if resume and overwrite:
             raise InputError("--resume goes on with a run and --overwrite replaces it; pass one")
@@ -62,17 +69,21 @@ def command_for(arguments: Sequence[str]) -> Callable[..., None]:
 
         if view:
             extras.require("viewer", "--view")
-        check_exists(capture)
+        if tensorboard:
+            extras.require("tensorboard", "--tensorboard")
+        if lpips and not settings.eval:
+            raise InputError("lpips has no effect without eval")
+        check_exists(capture, lpips_weights)
         for name, path in vars(settings).items():
             if isinstance(path, Path) and not path.exists():
                 raise InputError(f"{name} is {path}, which does not exist")
 
         from splatwise.core.ranks import process_group
         from splatwise.training.isolation import subject_files
-        from splatwise.training.run.folder import check_run
+        from splatwise.training.run.folder import Reports, check_run
         from splatwise.training.run.place import discard_poses, workplace
 
-        viewer = None
+        viewer, reports = None, Reports(lpips_metric(lpips, lpips_weights), tensorboard)
         if view:
             from splatwise.viewer.live import watch_at
             from splatwise.viewer.server import Address
@@ -83,7 +94,9 @@ def command_for(arguments: Sequence[str]) -> Callable[..., None]:
         with process_group(), place as work:
             check_run(work, settings, resume=resume)
             posed, solved = _posed_capture(capture, output, work, settings, overwrite)
-            metrics = run_training(posed, work, settings, resume=resume, viewer=viewer)
+            metrics = run_training(
+                posed, work, settings, resume=resume, viewer=viewer, reports=reports
+            )
             if work != output and metrics and not posed.resolve().is_relative_to(work.resolve()):
                 discard_poses(work)  # those of a run that was given up
         if metrics:
@@ -102,19 +115,22 @@ def run_training(
     resume: bool = False,
     viewer: "Watch | None" = None,
     downscale: int = 1,
+    reports: "Reports | None" = None,
 ) -> dict[str, Any] | None:
     """Train with progress shown. Every rank calls this, and the first gets the metrics."""
     from splatwise.training.run.folder import train_to_folder
 
     watch = partial(_showing_progress, viewer)
-    return train_to_folder(capture, folder, config, resume=resume, watch=watch, downscale=downscale)
+    return train_to_folder(
+        capture, folder, config, resume=resume, watch=watch, downscale=downscale, reports=reports
+    )
 
 
 def print_summary(folder: Path, metrics: Mapping[str, Any]) -> None:
     summary = "{gaussians:,} Gaussians, trained in {seconds} s".format_map(metrics)
     print(f"Wrote {folder / MODEL}: {summary}")
     if "psnr" in metrics:
-        print("Held-out photos: PSNR {psnr:.2f} dB, SSIM {ssim:.3f}".format_map(metrics))
+        print(f"Held-out photos: {summary_of(metrics)}")
         print("After a colour fit: PSNR {fitted_psnr:.2f} dB".format_map(metrics))
 
 

@@ -7,10 +7,12 @@ from splatwise.core.errors import InputError
 _MODULES = {
     "depth": ["transformers"],
     "heic": ["pillow_heif"],
+    "lpips": ["torchmetrics", "huggingface_hub", "safetensors"],
     "map": ["rasterio", "laspy", "lazrs", "pyproj"],
     "masks": ["transformers"],
     "mesh": ["trimesh", "skimage", "xatlas", "fast_simplification", "manifold3d"],
     "poses": ["pycolmap", "cv2", "pyproj"],
+    "tensorboard": ["tensorboard"],
     "video": ["av"],
     "viewer": ["viser"],
     "webgpu": ["wgpu"],

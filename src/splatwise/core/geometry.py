@@ -1,5 +1,6 @@
 """Small pieces of geometry in PyTorch that several layers need."""
 
+import math
 from collections.abc import Sequence
 
 import torch
@@ -69,3 +70,33 @@ def tile_boxes(means2d: Tensor, radii: Tensor, tile_size: int, across: int, down
     boxes = boxes.clamp(min=0).minimum(boxes.new_tensor([across, down, across, down]))
     drawn = ((radii > 0) & means2d.isfinite()).all(-1, keepdim=True)
     return boxes.where(drawn, 0).long()
+
+
+def normalized_quat_to_rotmat(quat: Tensor) -> Tensor:
+    """Rotations [..., 3, 3] of wxyz quaternions [..., 4] that are taken to have unit length."""
+    if quat.shape[-1:] != (4,):
+        raise ValueError(f"quat has shape {list(quat.shape)}; expected [..., 4]")
+    # R - I is quadratic in the quaternion. Scaling it by the squared length undoes the
+    # normalisation, so that the gradient along the quaternion is gsplat's too.
+    squared = (quat * quat).sum(-1, keepdim=True)
+    identity = torch.eye(3, dtype=quat.dtype, device=quat.device)
+    return identity + squared[..., None] * (quat_to_rotmat(quat.where(squared != 0, 1)) - identity)
+
+
+def get_projection_matrix(
+    znear: float, zfar: float, fovX: float, fovY: float, device: torch.device | str = "cuda"
+) -> Tensor:
+    """The [4, 4] clip matrix of a centred camera facing +z: depth is 0 at `znear`, 1 at `zfar`.
+
+    Fields of view are in radians. Without a GPU, the default device means the CPU.
+    """
+    if device == "cuda" and not torch.cuda.is_available():
+        device = "cpu"
+    depth = zfar / (zfar - znear)
+    rows = [
+        [1 / math.tan(fovX / 2), 0, 0, 0],
+        [0, 1 / math.tan(fovY / 2), 0, 0],
+        [0, 0, depth, -znear * depth],
+        [0, 0, 1, 0],
+    ]
+    return torch.tensor(rows, device=device)

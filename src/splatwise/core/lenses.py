@@ -25,6 +25,16 @@ class Lens:
         flat = points[..., :2] if self.kind is LensKind.ORTHO else self._distort(_slopes(points))
         return self.focal * flat + self.centre
 
+    def all_round(self, points: Tensor) -> tuple[Tensor, Tensor]:
+        """`project` and its Jacobian through an angular lens, for points behind the camera too."""
+
+        def project(points: Tensor) -> Tensor:
+            sideways, depth = points.split(2, -1)
+            length = (_length2(sideways) + AXIS_SOFTENING * depth.square()).sqrt()
+            return self.focal * self._at_angle(length.atan2(depth), sideways, length) + self.centre
+
+        return project(points), _jacobian(project, points)
+
     def sees(self, points: Tensor) -> Tensor:
         """Whether `project` means anything at these points."""
         if self.kind is LensKind.ORTHO:

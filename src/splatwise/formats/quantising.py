@@ -33,7 +33,7 @@ def smallest_three(quats: Tensor) -> tuple[Tensor, Tensor]:
     """
     quats = normalize(quats)
     largest = quats.abs().argmax(dim=1, keepdim=True)
-    slots = torch.arange(3)
+    slots = torch.arange(3, device=quats.device)
     others = quats.gather(1, slots + (slots >= largest)) * quats.gather(1, largest).sign()
     return largest[:, 0], others * math.sqrt(2)
 

@@ -5,6 +5,7 @@ from torch import Tensor
 
 from splatwise.core.camera_models import CameraModel
 from splatwise.core.geometry import quat_to_rotmat, upper_triangle
+from splatwise.core.lens_tables import LensKind
 from splatwise.ops.checks import ArgumentChecker
 from splatwise.ops.rig import Cameras
 
@@ -63,8 +64,11 @@ def proj(
     cameras = Cameras(means.new_zeros(*images, 4, 4), Ks, width, height, camera_model)
     intrinsics = cameras.checked(checker, images[:-1]).intrinsics
     lens = intrinsics.lenses(lambda values: values.view(*images, 1, *values.shape[1:]))
-    jacobians = lens.jacobian(means)
-    return lens.project(means), jacobians @ covars @ jacobians.mT
+    if lens.kind is LensKind.ANGULAR:
+        pixels, jacobians = lens.all_round(means)
+    else:
+        pixels, jacobians = lens.project(means), lens.jacobian(means)
+    return pixels, jacobians @ covars @ jacobians.mT
 
 
 def persp_proj(

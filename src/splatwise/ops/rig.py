@@ -77,6 +77,13 @@ class Rig:
             origins = torch.zeros_like(directions)  # only rays with origins get a gradient
         return directions.contiguous(), origins
 
+    def given_rays(self, rays: Tensor) -> tuple[Tensor, Tensor]:
+        """The same from origins and directions in the world, [..., H, W, 6]."""
+        origins, directions = rays.view(-1, *rays.shape[-3:]).split(3, -1)
+        *axes, shift = self.viewmats.view(-1, 1, 1, 4, 4)[..., :3, :].unbind(-1)
+        directions = torch.nn.functional.normalize(combine(axes, directions), dim=-1)
+        return directions.contiguous(), (combine(axes, origins) + shift).contiguous()
+
     def map(self, change: Callable[[Tensor], Tensor]) -> "Rig":
         """A single batch with `change` applied to each of its per-camera tensors [C, ...]."""
         intrinsics, ends = self.intrinsics, self.end_viewmats

@@ -1,6 +1,6 @@
 """What the splats carry into the image: colours or features, depth, and the backgrounds."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Self
 
 import torch
@@ -22,6 +22,7 @@ class Appearance:
     sh_degree: int | None
     backgrounds: Tensor | None  # [I, D]
     render_mode: str
+    clamped: bool = True  # whether what SH give is cut off at zero, as a colour is
 
     @classmethod
     def checked(
@@ -31,15 +32,16 @@ class Appearance:
         sh_degree: int | None,
         backgrounds: Tensor | None,
         render_mode: str,
+        name: str = "colors",
     ) -> Self:
         checker, images, count = setup.checker, setup.images, setup.each[-1]
         each = ("D",) if sh_degree is None else ("K", "D")
         shapes = (*images[:-1], count, *each), (*images, count, *each)
         shaded = sh_degree is not None and "RGB" in render_mode
         keep = setup.backend.coefficient_types if shaded else ()
-        colors = checker.colors("colors", colors, *shapes, keep=keep)
+        colors = checker.colors(name, colors, *shapes, keep=keep)
         if sh_degree is not None:
-            sh_degree = checked_degree("sh_degree", sh_degree, "colors", colors)
+            sh_degree = checked_degree("sh_degree", sh_degree, name, colors)
         if backgrounds is not None:
             channels = colors.shape[-1] if "RGB" in render_mode else "D"
             behind = checker.floats("backgrounds", backgrounds, (*images, channels), (channels,))
@@ -47,6 +49,11 @@ class Appearance:
         owners = colors.shape[: -len(each) - 1]
         colors = colors.view(owners.numel(), *colors.shape[len(owners) :])
         return cls(colors, len(owners) == len(images), sh_degree, backgrounds, render_mode)
+
+    @classmethod
+    def of_signals(cls, setup: Setup, signals: Tensor, sh_degree: int | None) -> Self:
+        as_colors = cls.checked(setup, signals, sh_degree, None, "RGB", "extra_signals")
+        return replace(as_colors, clamped=False)
 
     def colors_of(self, setup: Setup, radii: Tensor, rows: Rows) -> Tensor:
         """[M, D], or [M, 0] in a mode that shows only depth."""
@@ -59,20 +66,21 @@ class Appearance:
             means = means.repeat_interleave(rows.cameras, 0)
             eyes, rows = eyes.view(-1, 1, 3), rows.per_camera()
         mask = None if setup.packed else radii[:, 0] > 0
-        shading = Shading(self.sh_degree, as_color=True, mask=mask)
-        return stages.shade(setup.backend, Harmonics(means, eyes, self.colors), shading, rows)
+        shading = Shading(self.sh_degree, as_color=self.clamped, mask=mask)
+        values = stages.shade(setup.backend, Harmonics(means, eyes, self.colors), shading, rows)
+        return values if self.clamped else values + 0.5
 
     def stack(
-        self, normals: Tensor | None, colors: Tensor, depths: Tensor | None
+        self, before: Tensor | None, colors: Tensor, depths: Tensor | None
     ) -> tuple[Tensor, Tensor | None]:
         """The channels to composite, in this order, and what lies behind them."""
         column = None if depths is None else depths[:, None]
-        parts = [x for x in (normals, colors, column) if x is not None]
+        parts = [x for x in (before, colors, column) if x is not None]
         behind = self.backgrounds if "RGB" in self.render_mode else None
         if len(parts) == 1:
             return colors, behind
         if behind is not None:
-            padding = (0 if normals is None else 3, 0 if depths is None else 1)
+            padding = (0 if before is None else before.shape[1], 0 if depths is None else 1)
             behind = torch.nn.functional.pad(behind, padding)
         return torch.cat(parts, -1), behind
 

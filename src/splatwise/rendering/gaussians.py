@@ -76,6 +76,9 @@ def rasterization(
     return_normals: bool = False,
     global_z_order: bool = True,
     ut_params: UnscentedTransformParameters | None = None,
+    rays: Tensor | None = None,  # [..., C, H, W, 6]
+    extra_signals: Tensor | None = None,  # like colors
+    extra_signals_sh_degree: int | None = None,
 ) -> tuple[Tensor, Tensor, dict[str, Any]]:
     """Draw N 3D Gaussians from C cameras, differentiably. It takes gsplat 1.5.3's arguments.
 
@@ -126,6 +129,12 @@ def rasterization(
         return_normals: With `with_eval3d`, blend each Gaussian's z axis into `meta["normals"]`.
         global_z_order: False sorts by distance from the camera, in place of z.
         ut_params: The sigma points of `with_ut`.
+        rays: With `with_eval3d`, each pixel's origin and direction in the world, in place of the
+            lens's. The camera still says on which tiles a Gaussian is tried, and in what order.
+        extra_signals: More channels, shaped like `colors`, which are blended over zero into
+            `meta["render_extra_signals"]`.
+        extra_signals_sh_degree: With this they are SH coefficients, and give their sum plus 0.5,
+            which is not clamped.
 
     Returns:
         The images [..., C, H, W, channels], their alphas [..., C, H, W, 1], and `meta`: a dict
@@ -147,6 +156,12 @@ def rasterization(
         (torch.Size([1, 48, 64, 3]), [[32.0, 24.0]])
         >>> images.mean().backward()
     """
+    if torch.compiler.is_compiling():
+        arguments = dict(locals())
+        from splatwise.rendering.compiled import traced
+
+        return traced(rasterization, arguments)
+
     one_of("render_mode", render_mode, get_args(RenderMode))
     one_of("rasterize_mode", rasterize_mode, ("classic", "antialiased"))
     whole_number("channel_chunk", channel_chunk, 1, 2**62)
@@ -154,6 +169,11 @@ def rasterization(
     for refused, reason in [
         (hit_depth and not with_eval3d, f"render_mode={render_mode!r} needs with_eval3d=True"),
         (return_normals and not with_eval3d, "return_normals needs with_eval3d=True"),
+        (rays is not None and not with_eval3d, "rays needs with_eval3d=True"),
+        (
+            extra_signals is None and extra_signals_sh_degree is not None,
+            "extra_signals_sh_degree needs extra_signals",
+        ),
         (ut_params is not None and not with_ut, "ut_params needs with_ut=True"),
         (with_eval3d and covars is not None, "with_eval3d needs quats and scales, not covars"),
         (with_eval3d and absgrad, "absgrad is a screen-space gradient, which with_eval3d lacks"),
@@ -168,9 +188,14 @@ def rasterization(
     setup = Setup(means, quats, scales, covars, cameras, packed, sparse_grad, needs)
     opacities = setup.opacities(opacities)
     appearance = Appearance.checked(setup, colors, sh_degree, backgrounds, render_mode)
+    signals = None
+    if extra_signals is not None:
+        signals = Appearance.of_signals(setup, extra_signals, extra_signals_sh_degree)
     backend, own_rig, own_images = setup.backend, setup.rig, setup.images
     tile_size = side("tile_size", tile_size)
     if distributed:
+        if signals and signals.per_camera:
+            raise ValueError("distributed=True takes extra_signals only for all cameras alike")
         setup.rig = sharding.every_ranks_cameras(setup, appearance)
 
     settings = Projection(
@@ -200,8 +225,12 @@ def rasterization(
     meta = describe(setup, shown, raster, rows)
     meta["conics"] = Later(conics)
 
+    # The images in `meta` are drawn as the first channels.
+    more = {"normals": _normals(setup, radii, rows)} if return_normals else {}
+    if signals:
+        more["render_extra_signals"] = signals.colors_of(setup, radii, rows)
     channels, behind = appearance.stack(
-        _normals(setup, radii, rows) if return_normals else None,
+        torch.cat([*more.values()], 1) if more else None,
         appearance.colors_of(setup, radii, rows),
         None if render_mode == "RGB" else depths,
     )
@@ -209,9 +238,12 @@ def rasterization(
     if with_eval3d:
         raster = replace(raster, footprint=Footprint.RAY, hit_depth=hit_depth)
         frames = stages.localize(backend, setup.scene, rows)
-        inputs = RasterInputs(
-            means2d.detach(), frames, opacities, channels, behind, *own_rig.rays(backend)
-        )
+        if rays is None:
+            cast = own_rig.rays(backend)
+        else:
+            shape = *own_images, raster.height, raster.width, 6
+            cast = own_rig.given_rays(setup.checker.floats("rays", rays, shape))
+        inputs = RasterInputs(means2d.detach(), frames, opacities, channels, behind, *cast)
     if distributed:
         inputs, raster, rows = sharding.send_to_owners(inputs, raster, rows)
         meta["n_cameras"] = rows.images
@@ -219,8 +251,10 @@ def rasterization(
     leave = partial(stages.leave_absgrad, shown["means2d"])
     planes = stages.composite(backend, inputs, raster, rows, leave)
     image, alpha = (plane.view(*own_images, *plane.shape[1:]) for plane in planes)
-    if return_normals:
-        meta["normals"], image = stages.split_channels(image, [3, image.shape[-1] - 3])
+    if more:
+        widths = [x.shape[1] for x in more.values()]
+        *others, image = stages.split_channels(image, [*widths, image.shape[-1] - sum(widths)])
+        meta.update(zip(more, others, strict=True))
     return appearance.finish(image, alpha), alpha, meta
 
 

@@ -98,7 +98,7 @@ class DefaultStrategy(Strategy):
     ) -> None:
         """Record this step's gradients, then grow, prune and reset if it is time to."""
         if step < self.refine_stop_iter:
-            self._observe(state, info, len(params["means"]), packed)
+            self._update_state(params, state, info, packed)
             self._refine(params, optimizers, state, step)
 
     @property
@@ -107,7 +107,11 @@ class DefaultStrategy(Strategy):
         always = "grad2d", "count"
         return (*always, "radii") if self.refine_scale2d_stop_iter > 0 else always
 
-    def _observe(self, state: State, info: Mapping[str, Any], total: int, packed: bool) -> None:
+    def _update_state(
+        self, params: Params, state: State, info: Mapping[str, Any], packed: bool = False
+    ) -> None:
+        """This, `_grow_gs` and `_prune_gs` are gsplat's hooks, which subclasses override."""
+        total = len(params["means"])
         width, height, cameras = info["width"], info["height"], info["n_cameras"]
         ids = info["gaussian_ids"]
         if packed != (ids is not None):
@@ -121,7 +125,7 @@ class DefaultStrategy(Strategy):
         grad2d = (x * x + y * y).sqrt_().masked_fill_(~seen, 0)
 
         for key in self._statistics:
-            if state[key] is None:
+            if state.get(key) is None:
                 state[key] = torch.zeros(total, device=grad.device)
         _add_per_gaussian(state["grad2d"], grad2d, ids)
         _add_per_gaussian(state["count"], seen, ids)
@@ -149,8 +153,8 @@ class DefaultStrategy(Strategy):
             and step % self.refine_every == 0
             and step % self.reset_every >= self.pause_refine_after_reset
         ):
-            duplicates, splits = self._grow(params, optimizers, state, step)
-            pruned = self._prune(params, optimizers, state, step)
+            duplicates, splits = self._grow_gs(params, optimizers, state, step)
+            pruned = self._prune_gs(params, optimizers, state, step)
             for key in self._statistics:
                 state[key].zero_()
             if self.verbose:
@@ -161,7 +165,7 @@ class DefaultStrategy(Strategy):
         if self.reset_opacities and step > 0 and step % self.reset_every == 0:
             reset_opa(params, optimizers, state, 2 * self.prune_opa)
 
-    def _grow(
+    def _grow_gs(
         self, params: Params, optimizers: Optimizers, state: State, step: int
     ) -> tuple[int, int]:
         pulled = state["grad2d"] / state["count"].clamp(min=1) > self.grow_grad2d
@@ -177,7 +181,7 @@ class DefaultStrategy(Strategy):
             split(params, optimizers, state, to_split, self.revised_opacity, state.get("generator"))
         return duplicates, splits
 
-    def _prune(self, params: Params, optimizers: Optimizers, state: State, step: int) -> int:
+    def _prune_gs(self, params: Params, optimizers: Optimizers, state: State, step: int) -> int:
         faint = params["opacities"].flatten() < logit(self.prune_opa)
         doomed = faint.clone()
         if step > self.reset_every:

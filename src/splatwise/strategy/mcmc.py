@@ -3,17 +3,23 @@
 import math
 import warnings
 from collections.abc import Mapping
+from contextvars import ContextVar
 from dataclasses import dataclass
 from typing import Any
 
 import torch
+from torch import Tensor
 
 from splatwise.core.activations import logit
-from splatwise.strategy.base import Optimizers, Params, State, Strategy
+from splatwise.strategy.base import Optimizers, Params, State
+from splatwise.strategy.base import Strategy as Strategy
 from splatwise.strategy.ops import inject_noise_to_position, relocate, sample_add
 
 _GROWTH = 1.05  # per round
 _MOST_COPIES = 51  # a Gaussian drawn more often than this is faded no further
+
+# The state's, during a round. gsplat's hooks are not given the state.
+_generator: ContextVar[torch.Generator | None] = ContextVar("generator", default=None)
 
 
 @dataclass
@@ -68,8 +74,7 @@ class MCMCStrategy(Strategy):
         inject_noise_to_position(params, optimizers, {}, lr * self.noise_lr, state.get("generator"))
 
     def _refine(self, params: Params, optimizers: Optimizers, state: State, step: int) -> None:
-        alive = params["opacities"].flatten() > logit(self.min_opacity)  # so a NaN is dead
-        if not alive.any():
+        if not self._alive(params).any():
             warnings.warn(
                 "Moved and added no Gaussians: all are nearly transparent; "
                 "check the poses and the photos.",
@@ -77,16 +82,33 @@ class MCMCStrategy(Strategy):
             )
             return
 
-        count = len(alive)
-        sampling = (state["binoms"], self.min_opacity, state.get("generator"))
-        if moved := count - int(alive.sum()):
-            relocate(params, optimizers, {}, ~alive, *sampling)
-        # At least one more, or a model of under twenty would never grow.
-        target = min(self.cap_max, max(int(_GROWTH * count), count + 1))
-        if added := max(target - count, 0):
-            sample_add(params, optimizers, {}, added, *sampling)
+        binoms = state["binoms"] = state["binoms"].to(params["means"].device)
+        earlier = _generator.set(state.get("generator"))
+        try:
+            moved = self._relocate_gs(params, optimizers, binoms)
+            added = self._add_new_gs(params, optimizers, binoms)
+        finally:
+            _generator.reset(earlier)
         if self.verbose:
             print(
                 f"Step {step}: moved {moved} and added {added}, "
-                f"which makes {count + added} Gaussians."
+                f"which makes {len(params['means'])} Gaussians."
             )
+
+    def _relocate_gs(self, params: Params, optimizers: Optimizers, binoms: Tensor) -> int:
+        """This and `_add_new_gs` are gsplat's hooks, which subclasses override. Each counts."""
+        dead = ~self._alive(params)
+        if moved := int(dead.sum()):
+            relocate(params, optimizers, {}, dead, binoms, self.min_opacity, _generator.get())
+        return moved
+
+    def _add_new_gs(self, params: Params, optimizers: Optimizers, binoms: Tensor) -> int:
+        count = len(params["means"])
+        # At least one more, or a model of under twenty would never grow.
+        target = min(self.cap_max, max(int(_GROWTH * count), count + 1))
+        if added := max(target - count, 0):
+            sample_add(params, optimizers, {}, added, binoms, self.min_opacity, _generator.get())
+        return added
+
+    def _alive(self, params: Params) -> Tensor:
+        return params["opacities"].flatten() > logit(self.min_opacity)  # so a NaN is dead

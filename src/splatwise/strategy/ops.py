@@ -4,13 +4,15 @@ All but the noise put new `Parameter` objects into `params`, so references to th
 """
 
 import math
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 
 import torch
 from torch import Tensor
 
 from splatwise.core.activations import logit, sigmoid
+from splatwise.core.geometry import normalized_quat_to_rotmat as normalized_quat_to_rotmat
 from splatwise.core.geometry import quat_to_rotmat
+from splatwise.ops.covariances import quat_scale_to_covar_preci as quat_scale_to_covar_preci
 from splatwise.relocation import compute_relocation
 from splatwise.strategy.base import Optimizers, Params, State
 
@@ -163,14 +165,26 @@ def inject_noise_to_position(
 
 def _draw_by_opacity(logits: Tensor, count: int, generator: torch.Generator | None) -> Tensor:
     """`count` row numbers, drawn with replacement and with chances in proportion to opacity."""
+    return _draw(sigmoid(logits.flatten().float()), count, generator)
+
+
+def _multinomial_sample(weights: Tensor, n: int, replacement: bool = True) -> Tensor:
+    """gsplat's name for `n` row numbers, drawn with chances in proportion to `weights` [N]."""
+    if replacement:
+        return _draw(weights / weights.max(), n, None)
+    return (weights / torch.empty_like(weights).exponential_()).topk(n).indices
+
+
+def _draw(chances: Tensor, count: int, generator: torch.Generator | None) -> Tensor:
+    """With replacement, by `chances` [N] from 0 to 1."""
     if count == 0:
-        return logits.new_empty(0, dtype=torch.int64)
+        return chances.new_empty(0, dtype=torch.int64)
     # Whole-number tickets add up exactly, on any device and for any number of rows.
-    tickets = (sigmoid(logits.flatten().float()).nan_to_num_(0) * 2**30).ceil_().long()
+    tickets = (chances.nan_to_num(0) * 2**30).ceil_().long()
     if not tickets.any():
         raise ValueError("There are no live Gaussians to copy.")
     ends = tickets.cumsum(0)
-    device = logits.device if generator is None else generator.device
+    device = chances.device if generator is None else generator.device
     draws = torch.rand(count, generator=generator, device=device, dtype=torch.float64)
     return torch.searchsorted(ends, (draws.to(ends.device) * ends[-1]).long(), right=True)
 
@@ -224,16 +238,41 @@ def _replace(
     value: Tensor,
     edit_moment: Callable[[Tensor], Tensor],
 ) -> None:
-    """Give one parameter a new value, and hand its optimizer's memory of it on to that."""
-    old = params[name]
-    params[name] = new = torch.nn.Parameter(value, requires_grad=old.requires_grad)
+    new = torch.nn.Parameter(value, requires_grad=params[name].requires_grad)
+    _hand_on(params, optimizers, name, new, lambda _, moment: edit_moment(moment))
+
+
+@torch.no_grad()
+def _update_param_with_optimizer(
+    param_fn: Callable[[str, Tensor], torch.nn.Parameter],
+    optimizer_fn: Callable[[str, Tensor], Tensor],
+    params: Params,
+    optimizers: Optimizers,
+    names: Iterable[str] | None = None,
+) -> None:
+    """gsplat's way to edit parameters (all, or those in `names`) and their moments."""
+    chosen = {name: params[name] for name in (params if names is None else names)}
+    _check_optimizers(chosen, optimizers)
+    for name, param in chosen.items():
+        _hand_on(params, optimizers, name, param_fn(name, param), optimizer_fn)
+
+
+def _hand_on(
+    params: Params,
+    optimizers: Optimizers,
+    name: str,
+    new: torch.nn.Parameter,
+    edit_moment: Callable[[str, Tensor], Tensor],
+) -> None:
+    """Put `new` in a parameter's place, and give it the optimizer's memory of the old one."""
+    old, params[name] = params[name], new
     if (optimizer := optimizers.get(name)) is None:
         return
     for group in optimizer.param_groups:
         group["params"] = [new if param is old else param for param in group["params"]]
     optimizer.state[new] = {
         # Scalars, such as Adam's step count, belong to no row.
-        key: edit_moment(entry) if isinstance(entry, Tensor) and entry.ndim else entry
+        key: edit_moment(key, entry) if isinstance(entry, Tensor) and entry.ndim else entry
         for key, entry in optimizer.state.pop(old, {}).items()
     }
 

@@ -1,7 +1,7 @@
 """Scoring a model on photos that it has not seen, matted as in training."""
 
 import math
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from pathlib import Path
 from statistics import fmean
 from typing import Any
@@ -20,6 +20,8 @@ from splatwise.rendering.render import render
 from splatwise.training.appearance.matting import Matting
 from splatwise.training.sample import Sample
 
+Metric = Callable[[Tensor, Tensor], Tensor]
+
 _PERFECT_PSNR = 100.0  # stands for infinity, which JSON lacks
 
 
@@ -31,8 +33,9 @@ def evaluate(
     *,
     scene_scale: float,
     pictures: Path | None = None,
+    lpips: Metric | None = None,
 ) -> dict[str, Any]:
-    """Mean `psnr`, `ssim` and `fitted_psnr` (after `fit_colors`), and each view's.
+    """Mean `psnr`, `ssim` and `fitted_psnr` (after `fit_colors`), any `lpips`, and each view's.
 
     `pictures` gets each photo beside its render. A random background is scored as black. Ignored
     pixels count for nothing in PSNR; in SSIM they are black on both sides. A photo that is all
@@ -60,13 +63,15 @@ def evaluate(
         for module in modules:
             module(drawn, sample)
         scores.append({"name": view.name} | _scores(drawn.color, sample.photo, weights))
+        if lpips:
+            scores[-1]["lpips"] = lpips(drawn.color, sample.photo).item()
         if pictures is not None:
             # Numbered, since photos in different folders may share a name.
             path = pictures / f"{index:03d}_{Path(view.name).stem}.png"
             write_png(path, to_picture(torch.cat([sample.photo, drawn.color], dim=1)))
     if not scores:
         raise InputError("there is nothing to score: a mask hides every held-out photo")
-    means = {key: fmean(score[key] for score in scores) for key in ("psnr", "ssim", "fitted_psnr")}
+    means = {key: fmean(score[key] for score in scores) for key in scores[0] if key != "name"}
     return {**means, "views": scores}
 
 

@@ -37,7 +37,7 @@ from splatwise.training.conflicts import check_together
 from splatwise.training.coverage import Coverage
 from splatwise.training.densify.base import Densifier
 from splatwise.training.densify.strategy import Strategy
-from splatwise.training.held_out import evaluate
+from splatwise.training.held_out import Metric, evaluate
 from splatwise.training.isolation import matting_for, on_subject
 from splatwise.training.losses.base import Loss
 from splatwise.training.parts import OwnParts, Parts, keeps_solid
@@ -241,8 +241,13 @@ class Trainer:
         """
         return self.score(self.splats(), pictures if self._ranks.is_first else None)
 
-    def score(self, splats: Splats, pictures: AnyPath | None = None) -> dict[str, Any]:
-        """As `evaluate`, for any model of this capture. One rank may call this alone."""
+    def score(
+        self, splats: Splats, pictures: AnyPath | None = None, *, lpips: Metric | None = None
+    ) -> dict[str, Any]:
+        """As `evaluate`, for any model of this capture. One rank may call this alone.
+
+        With `lpips`, such as `splatwise.lpips`, the scores include what that gives.
+        """
         if not self._held_out:
             raise ValueError("No photos were held out: use TrainConfig(eval=True).")
         staging = replace(splats.staging, antialiased=self.config.antialiased)
@@ -253,6 +258,7 @@ class Trainer:
                 self._matting,
                 scene_scale=self.plan.scene_scale,
                 pictures=None if pictures is None else Path(pictures),
+                lpips=lpips,
             )
 
     def _reported_step(self, callback: Callable[[StepReport], object] | None) -> None:

@@ -1,11 +1,11 @@
 """A whole run, from a posed capture on disk to a folder of results."""
 
 import tempfile
-from collections.abc import Callable, Iterator, Mapping
-from contextlib import AbstractContextManager, closing, contextmanager, suppress
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from contextlib import AbstractContextManager, ExitStack, closing, contextmanager, suppress
 from dataclasses import asdict
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 import torch
@@ -26,12 +26,16 @@ from splatwise.core.output import (
 from splatwise.core.ranks import Ranks
 from splatwise.core.signals import HeldSignals
 from splatwise.core.splats import Splats
+from splatwise.evaluation.inria_results import FILES as INRIA_FILES
+from splatwise.evaluation.inria_results import write_inria_results
 from splatwise.formats.ply import write_ply
 from splatwise.training.checkpoint import CHECKPOINT, read_header
 from splatwise.training.config import TrainConfig
 from splatwise.training.conflicts import check_together
+from splatwise.training.held_out import Metric
 from splatwise.training.isolation import subject_files, with_subject
 from splatwise.training.provenance import check_settings
+from splatwise.training.run.board import BOARD_FILES, Board
 from splatwise.training.run.log import Log
 from splatwise.training.run.plot import write_plot
 from splatwise.training.settings import to_toml
@@ -39,11 +43,18 @@ from splatwise.training.trainer import StepReport, Trainer
 
 SETTINGS, LOG, PLOT = "config.toml", "log.jsonl", "plot.png"
 POSES, EXPOSURES = "poses.json", "exposures.json"
-_ABOUT_THE_MODEL = (METRICS, PLOT, POSES, EXPOSURES, PICTURE_FILES)
-RESULTS = (MODEL, CHECKPOINT, SETTINGS, LOG, *_ABOUT_THE_MODEL)
+_ABOUT_THE_MODEL = (METRICS, PLOT, POSES, EXPOSURES, *INRIA_FILES, PICTURE_FILES)
+RESULTS = (MODEL, CHECKPOINT, SETTINGS, LOG, BOARD_FILES, *_ABOUT_THE_MODEL)
 
 # Entered around the training loop. What it yields is called after every step.
 Watch = Callable[[Trainer], AbstractContextManager[Callable[[StepReport], None]]]
+
+
+class Reports(NamedTuple):
+    """Further reports of a run. They change nothing that is learnt, so no checkpoint has them."""
+
+    lpips: Metric | None = None
+    tensorboard: bool = False
 
 
 def check_run(folder: Path, config: TrainConfig, *, resume: bool) -> None:
@@ -66,12 +77,13 @@ def train_to_folder(
     resume: bool = False,
     watch: Watch,
     downscale: int = 1,
+    reports: Reports | None = None,
 ) -> dict[str, Any] | None:
     """Train, replace any results in `folder` (see `workplace`), and return the run's metrics.
 
     Under torchrun only the first rank writes and enters `watch`; the others return None.
     """
-    checkpoint = folder / CHECKPOINT
+    checkpoint, reports = folder / CHECKPOINT, reports or Reports()
     photos = load_capture(capture, downscale, max_size=config.max_size)
     photos = with_subject(photos, folder, config, resume=resume)
     trainer = Trainer(photos, config, resume=checkpoint if resume else None)
@@ -87,10 +99,18 @@ def train_to_folder(
             with _keeping_the_end(trainer, checkpoint):
                 return None
         write_text(folder / SETTINGS, to_toml(config, asdict(trainer.plan)))
-        with closing(Log(folder / LOG, trainer.steps_done)) as log:
-            splats = _train(trainer, log, checkpoint, watch)
+        with ExitStack() as stack:
+            log = stack.enter_context(closing(Log(folder / LOG, trainer.steps_done)))
+            boards = []
+            if reports.tensorboard:
+                view = (photos.test_views or photos.views)[0]  # held out, if any is
+                boards.append(stack.enter_context(closing(Board(folder, trainer, view))))
+            splats = _train(trainer, [log, *boards], checkpoint, watch)
             with _keeping_the_end(trainer, checkpoint, splats):
-                return _write_results(trainer, splats, log, folder)
+                metrics = _write_results(trainer, splats, log, folder, reports.lpips)
+            for board in boards:
+                board.add_scores(trainer.steps_done, metrics)
+        return metrics
     except (KeyboardInterrupt, OSError) as error:
         error.add_note(f"(--resume goes on from {checkpoint})")
         raise
@@ -101,11 +121,14 @@ def train_to_folder(
         ) from error
 
 
-def _train(trainer: Trainer, log: Log, checkpoint: Path, watch: Watch) -> Splats:
+def _train(
+    trainer: Trainer, journals: Sequence[Log | Board], checkpoint: Path, watch: Watch
+) -> Splats:
     with watch(trainer) as show:
 
         def after_step(report: StepReport) -> None:
-            log.add_step(report)
+            for journal in journals:
+                journal.add_step(report)
             show(report)
 
         return trainer.train(after_step, checkpoint=checkpoint)
@@ -140,7 +163,9 @@ def _rescue(splats: Splats, error: Exception) -> None:
         error.add_note(f"(the finished model is kept in {path})")
 
 
-def _write_results(trainer: Trainer, splats: Splats, log: Log, folder: Path) -> dict[str, Any]:
+def _write_results(
+    trainer: Trainer, splats: Splats, log: Log, folder: Path, lpips: Metric | None
+) -> dict[str, Any]:
     config, steps = trainer.config, trainer.plan.steps
     metrics = {"gaussians": len(splats), "steps": steps, "seconds": round(trainer.seconds, 1)}
     write_ply(folder / MODEL, splats)
@@ -150,9 +175,10 @@ def _write_results(trainer: Trainer, splats: Splats, log: Log, folder: Path) -> 
         if trainer.corrects_colors:
             write_json(draft / EXPOSURES, trainer.gains())
         if config.eval:
-            metrics |= trainer.score(splats, draft / PICTURES)
+            metrics |= trainer.score(splats, draft / PICTURES, lpips=lpips)
             log.add_scores(steps, metrics)
             write_json(draft / METRICS, metrics)
+            write_inria_results(draft, metrics, f"ours_{steps}")
         write_plot(draft / PLOT, log.series("loss"), log.series("psnr"), steps)
     return metrics
 
