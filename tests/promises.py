@@ -39,7 +39,11 @@ GSPLAT_MODULES = {
     "compression.png_compression": ["PngCompression"],
     "compression.sort": ["sort_splats"],
 }
-MODULES = {"": None, "spatial": None, "version": ["SPLATWISE_VERSION"], **GSPLAT_MODULES}
+MODULES = {
+    **dict.fromkeys(["", "spatial", "losses", "color_correct"]),
+    "version": ["SPLATWISE_VERSION"],
+    **GSPLAT_MODULES,
+}
 
 # Members that only Splatwise's other packages are meant to use.
 INTERNAL = {

@@ -12,15 +12,7 @@ import splatwise
 from tests.promises import GSPLAT_MODULES
 from tests.support import require
 
-LEFT_OUT = {
-    *("rasterization_inria_wrapper", "rasterization_2dgs_inria_wrapper"),
-    # The exporter's own helpers.
-    *("sh2rgb", "part1by2_vec", "encode_morton3_vec", "sort_centers"),
-    *("pack_unorm", "pack_111011", "pack_8888", "pack_rotation"),
-    *("splat2ply_bytes_compressed", "splat2ply_bytes", "splat2splat_bytes"),
-    # This converts a setting for gsplat's own extension.
-    "to_cpp",
-}
+LEFT_OUT = {"to_cpp"}  # it converts a setting for gsplat's own extension
 
 
 def plain(default):
@@ -71,3 +63,20 @@ def test_names_and_signatures(path):
 
 def test_the_top_level_lists_gsplats_names():
     assert set(require("gsplat").all) - LEFT_OUT - {"__version__"} <= set(splatwise.__all__)
+
+
+@pytest.mark.parametrize("path", GSPLAT_MODULES)
+def test_what_a_module_imports_from_the_others_is_there_too(path):
+    theirs, ours = require(f"gsplat.{path}"), importlib.import_module(f"splatwise.{path}")
+    names = {k for k, x in public(theirs).items() if getattr(x, "__module__", "")[:7] == "gsplat."}
+    assert names
+    assert names - vars(ours).keys() == set()
+
+
+@pytest.mark.parametrize("path", ["cuda._torch_impl", "cuda._torch_impl_2dgs", "strategy.ops"])
+def test_private_functions_that_public_code_imports(path):
+    theirs, ours = require(f"gsplat.{path}"), importlib.import_module(f"splatwise.{path}")
+    names = [k for k, x in vars(theirs).items() if k[0] == "_" and inspect.isfunction(x)]
+    assert names
+    for name in names:
+        assert_same_arguments(getattr(ours, name), getattr(theirs, name))

@@ -8,6 +8,7 @@ import time
 from collections.abc import Callable
 from contextlib import nullcontext
 from functools import wraps
+from inspect import isfunction
 from types import SimpleNamespace
 from typing import Any
 
@@ -23,10 +24,10 @@ _IDLE = "synchronize", "empty_cache", "set_device", "reset_peak_memory_stats", "
 
 
 def send_cuda_to_cpu() -> None:
-    factories = {x.__name__ for x in _device_constructors()} | {*_MORE_FACTORIES}  # type: ignore[no-untyped-call]
+    factories = {x.__name__ for x in _device_constructors()} | {*_MORE_FACTORIES}
     for name in [x for x in vars(torch) if x in factories or x.endswith("_like")]:
         setattr(torch, name, wrapper := _on_cpu(getattr(torch, name)))
-        _register_builtin(wrapper, f"aten::{name}")  # type: ignore[no-untyped-call]
+        _register_builtin(wrapper, f"aten::{name}")
     for name in [x for x in dir(torch.Tensor) if x.startswith("new_")]:
         setattr(torch.Tensor, name, _on_cpu(getattr(torch.Tensor, name)))
     for owner, name, position in [
@@ -49,7 +50,12 @@ def send_cuda_to_cpu() -> None:
         stand_ins.append((torch.distributed, {"init_process_group": start}))
     for holder, members in stand_ins:
         for name, member in members.items():
-            setattr(holder, name, member)
+            setattr(holder, name, _distinct(member) if isfunction(member) else member)
+
+
+def _distinct(function: Callable[..., Any]) -> Callable[..., Any]:
+    """torch._dynamo, which optimizers import, refuses one function under two of torch's names."""
+    return wraps(function)(lambda *arguments, **named: function(*arguments, **named))
 
 
 def _moved(device: Any) -> Any:

@@ -10,7 +10,7 @@ _CELL_BITS = 10
 
 def pack_unorm(value: Tensor, bits: int) -> Tensor:
     """From 0 to 1, as the nearest of 2^bits levels, in int64."""
-    top = 2**bits - 1
+    top = (1 << bits) - 1
     return (value * top + 0.5).clamp(0, top).long()
 
 

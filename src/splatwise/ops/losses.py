@@ -72,7 +72,7 @@ def inner_ssim(image: Tensor, target: Tensor) -> Tensor:
 
 
 def _compare(image: Tensor, target: Tensor, l1_weight: float, ssim_weight: float) -> Tensor:
-    if torch.compiler.is_compiling():
+    if torch.compiler.is_dynamo_compiling():
         return _operator([image, target], [0], [float(l1_weight), float(ssim_weight)], "")[0]
     checker = ArgumentChecker("image", image)
     x = checker.colors("image", image, (*image.shape[:-3], "H", "W", "D"))

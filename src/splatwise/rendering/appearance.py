@@ -32,8 +32,9 @@ class Appearance:
         sh_degree: int | None,
         backgrounds: Tensor | None,
         render_mode: str,
-        name: str = "colors",
+        names: tuple[str, str] = ("colors", "sh_degree"),  # for errors
     ) -> Self:
+        name, degree_name = names
         checker, images, count = setup.checker, setup.images, setup.each[-1]
         each = ("D",) if sh_degree is None else ("K", "D")
         shapes = (*images[:-1], count, *each), (*images, count, *each)
@@ -41,7 +42,7 @@ class Appearance:
         keep = setup.backend.coefficient_types if shaded else ()
         colors = checker.colors(name, colors, *shapes, keep=keep)
         if sh_degree is not None:
-            sh_degree = checked_degree("sh_degree", sh_degree, name, colors)
+            sh_degree = checked_degree(degree_name, sh_degree, name, colors)
         if backgrounds is not None:
             channels = colors.shape[-1] if "RGB" in render_mode else "D"
             behind = checker.floats("backgrounds", backgrounds, (*images, channels), (channels,))
@@ -52,7 +53,8 @@ class Appearance:
 
     @classmethod
     def of_signals(cls, setup: Setup, signals: Tensor, sh_degree: int | None) -> Self:
-        as_colors = cls.checked(setup, signals, sh_degree, None, "RGB", "extra_signals")
+        names = "extra_signals", "extra_signals_sh_degree"
+        as_colors = cls.checked(setup, signals, sh_degree, None, "RGB", names)
         return replace(as_colors, clamped=False)
 
     def colors_of(self, setup: Setup, radii: Tensor, rows: Rows) -> Tensor:

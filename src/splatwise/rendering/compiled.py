@@ -1,18 +1,18 @@
 """A dense `rasterization` as one operator, for `torch.compile(fullgraph=True)`.
 
-It is imported only while compiling. Where graph breaks are allowed the ordinary call is better,
-since its `meta` keeps the gradients that strategies read.
+Where graph breaks are allowed the ordinary call is better, since its `meta` keeps the gradients
+that strategies read.
 """
 
 from collections.abc import Callable, Sequence
+from functools import partial
 from typing import Any
 
 import torch
 from torch import Tensor
-from torch._dynamo.symbolic_convert import InstructionTranslator
 
 from splatwise.core.camera_models import RollingShutterType
-from splatwise.ops.compiling import custom_operator
+from splatwise.ops.compiling import Call, custom_operator
 
 Rendered = tuple[Tensor, Tensor, dict[str, Any]]
 
@@ -20,9 +20,20 @@ _EAGER_ONLY = "packed", "absgrad", "sparse_grad", "distributed", "ftheta_coeffs"
 _PER_SPLAT = {"radii": (2,), "means2d": (2,), "depths": (), "opacities": ()}
 
 
-def traced(eager: Callable[..., Rendered], arguments: dict[str, Any]) -> Rendered:
-    if not _is_one_graph():
-        return torch.compiler.disable(eager)(**arguments)  # type: ignore[no-any-return]
+def tracer(eager: Callable[..., Rendered]) -> Callable[[dict[str, Any]], Rendered]:
+    """Register the operator, and return what the compiler traces in place of `eager`."""
+    operator = custom_operator("rasterization", partial(_rendered, eager), _empty)
+
+    def traced(arguments: dict[str, Any]) -> Rendered:
+        if _is_one_graph():
+            return _through(operator, arguments)
+        rendered: Rendered = torch.compiler.disable(eager)(**arguments)
+        return rendered
+
+    return traced
+
+
+def _through(operator: Call, arguments: dict[str, Any]) -> Rendered:
     for name in _EAGER_ONLY:
         if arguments[name]:
             raise ValueError(f"with fullgraph=True, rasterization needs {name} to be off")
@@ -43,7 +54,7 @@ def traced(eager: Callable[..., Rendered], arguments: dict[str, Any]) -> Rendere
         elif value is not None:
             whole.append(int(value))
             words.append(f"{name} whole")
-    images, alphas, *others = _operator(tensors, whole, real, ",".join(words))
+    images, alphas, *others = operator(tensors, whole, real, ",".join(words))
     meta: dict[str, Any] = dict(zip([*_PER_SPLAT, *_planes(arguments)], others, strict=True))
     meta.update({name: meta[name].detach() for name in _PER_SPLAT})
     meta.update({name: arguments[name] for name in ("width", "height", "tile_size")})
@@ -51,9 +62,14 @@ def traced(eager: Callable[..., Rendered], arguments: dict[str, Any]) -> Rendere
     return images, alphas, meta
 
 
-@torch.compiler.assume_constant_result  # type: ignore[untyped-decorator]
 def _is_one_graph() -> bool:
+    from torch._dynamo.symbolic_convert import InstructionTranslator
+
     return bool(InstructionTranslator.current_tx().one_graph)
+
+
+# What `torch.compiler.assume_constant_result` does, without the second that it takes to import.
+vars(_is_one_graph)["_dynamo_marked_constant"] = True
 
 
 def _planes(arguments: dict[str, Any]) -> dict[str, int]:
@@ -75,10 +91,8 @@ def _arguments(
     return arguments
 
 
-def _rendered(*packed: Any) -> Sequence[Tensor]:
-    from splatwise import rasterization
-
-    images, alphas, meta = rasterization(**(arguments := _arguments(*packed)))
+def _rendered(eager: Callable[..., Rendered], *packed: Any) -> Sequence[Tensor]:
+    images, alphas, meta = eager(**(arguments := _arguments(*packed)))
     per_splat = (meta[name].detach() for name in _PER_SPLAT)
     return [images, alphas, *per_splat, *(meta[name] for name in _planes(arguments))]
 
@@ -99,6 +113,3 @@ def _empty(*packed: Any) -> Sequence[Tensor]:
         for name, x in _PER_SPLAT.items()
     )
     return [image(channels), image(1), *per_splat, *map(image, _planes(given).values())]
-
-
-_operator = custom_operator("rasterization", _rendered, _empty)

@@ -32,6 +32,7 @@ from splatwise.ops.rig import Cameras
 from splatwise.ops.setup import Setup
 from splatwise.rendering import sharding
 from splatwise.rendering.appearance import Appearance
+from splatwise.rendering.compiled import tracer
 from splatwise.rendering.meta import Later, describe
 
 # D is the depth of a Gaussian's mean, and d the distance along the ray to its peak.
@@ -156,11 +157,8 @@ def rasterization(
         (torch.Size([1, 48, 64, 3]), [[32.0, 24.0]])
         >>> images.mean().backward()
     """
-    if torch.compiler.is_compiling():
-        arguments = dict(locals())
-        from splatwise.rendering.compiled import traced
-
-        return traced(rasterization, arguments)
+    if torch.compiler.is_dynamo_compiling():
+        return _traced(dict(locals()))  # which fails if a closure below holds a local
 
     one_of("render_mode", render_mode, get_args(RenderMode))
     one_of("rasterize_mode", rasterize_mode, ("classic", "antialiased"))
@@ -249,13 +247,16 @@ def rasterization(
         meta["n_cameras"] = rows.images
 
     leave = partial(stages.leave_absgrad, shown["means2d"])
-    planes = stages.composite(backend, inputs, raster, rows, leave)
-    image, alpha = (plane.view(*own_images, *plane.shape[1:]) for plane in planes)
+    image, alpha = stages.composite(backend, inputs, raster, rows, leave)
+    image, alpha = image.unflatten(0, own_images), alpha.unflatten(0, own_images)
     if more:
         widths = [x.shape[1] for x in more.values()]
         *others, image = stages.split_channels(image, [*widths, image.shape[-1] - sum(widths)])
         meta.update(zip(more, others, strict=True))
     return appearance.finish(image, alpha), alpha, meta
+
+
+_traced = tracer(rasterization)
 
 
 @torch.no_grad()

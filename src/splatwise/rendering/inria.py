@@ -82,7 +82,8 @@ class GaussianRasterizer(torch.nn.Module):
         (radii, centres, depths, factors, compensations), rows = setup.project(projection)
 
         if means2D is not None and means2D.requires_grad:
-            shifts = rows.gather((means2D - means2D.detach())[None, :, :2])
+            screen = setup.checker.floats("means2D", means2D, (len(means3D), "D"))[None, :, :2]
+            shifts = rows.gather(screen - screen.detach())
             centres = (
                 centres + shifts * centres.new_tensor([intrinsics.width, intrinsics.height]) / 2
             )
