@@ -98,7 +98,7 @@ def lpips_metric(convention: Lpips, weights: Path | None) -> "Metric | None":
     """Its network is loaded here, so that a failure comes before any long work."""
     if not convention:
         if weights:
-            raise InputError("lpips_weights has no effect without lpips")
+            raise InputError("--lpips-weights has no effect without --lpips")
         return None
 
     import torch

@@ -4,7 +4,6 @@ import os
 import subprocess
 import sys
 from collections.abc import Sequence
-from importlib import resources
 from pathlib import Path
 from typing import Annotated
 
@@ -31,7 +30,7 @@ def run_program(words: Sequence[str]) -> int:
         check_exists(Path(words[0]))
     elif len(words) < 2:
         raise InputError("-m needs the name of a module")
-    startup = resources.files("splatwise.compat") / "startup"
+    startup = Path(__file__).parents[1] / "compat" / "startup"
     paths = [str(startup), *filter(None, [os.environ.get("PYTHONPATH")])]
     environment = os.environ | {"PYTHONPATH": os.pathsep.join(paths)}
     if os.name != "nt":  # where exec returns to the shell at once

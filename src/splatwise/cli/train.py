@@ -72,7 +72,7 @@ def command_for(arguments: Sequence[str]) -> Callable[..., None]:
         if tensorboard:
             extras.require("tensorboard", "--tensorboard")
         if lpips and not settings.eval:
-            raise InputError("lpips has no effect without eval")
+            raise InputError("--lpips has no effect without --eval")
         check_exists(capture, lpips_weights)
         for name, path in vars(settings).items():
             if isinstance(path, Path) and not path.exists():
