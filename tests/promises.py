@@ -27,11 +27,15 @@ PREFACE = """\
 """
 REQUIRED = ", required"
 
-# gsplat's import paths, with the names of those that have no `__all__`.
+# gsplat's import paths, with names where `__all__` is absent or has gsplat's helpers too.
+# test_gsplat_names.py holds those helpers to gsplat's own.
 GSPLAT_MODULES = {
-    **dict.fromkeys(["rendering", "strategy", "strategy.ops", "optimizers", "compression"]),
+    "rendering": ["rasterization", "rasterization_2dgs"],
+    **dict.fromkeys(["strategy", "strategy.ops", "optimizers", "compression"]),
     **dict.fromkeys(["cuda._wrapper", "cuda._torch_impl", "cuda._torch_impl_2dgs"]),
-    **dict.fromkeys(["distributed", "exporter", "profile", "relocation", "utils"]),
+    "distributed": None,
+    "exporter": ["export_splats"],
+    **dict.fromkeys(["profile", "relocation", "utils"]),
     "strategy.base": ["Strategy"],
     "strategy.default": ["DefaultStrategy"],
     "strategy.mcmc": ["MCMCStrategy"],

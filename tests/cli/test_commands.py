@@ -254,7 +254,8 @@ def test_the_demo_writes_everything_once(tmp_path, monkeypatch, capsys):
         monkeypatch.setattr(demo, name, small)
     assert splatwise("demo", "-o", tmp_path, "--steps", 2) == 0
     names = {path.name for path in tmp_path.iterdir()}
-    assert names == {*ALWAYS, "capture", "metrics.json", "eval", "turntable.webp"}
+    scores = "metrics.json", "results.json", "per_view.json", "eval"
+    assert names == {*ALWAYS, *scores, "capture", "turntable.webp"}
     with Image.open(tmp_path / "turntable.webp") as animation:
         assert (animation.n_frames, animation.size) == (3, (32, 24))
     assert splatwise("demo", "-o", tmp_path) == 1
