@@ -59,7 +59,10 @@ def test_tensorboard_gets_curves_and_pictures_and_changes_nothing(capture, tmp_p
     ]
     assert len(events.Images("photo")) == 1
 
-    logged = (tmp_path / model).read_bytes()
+    logged, earlier = (tmp_path / model).read_bytes(), [*tmp_path.glob("tensorboard/*")]
+    assert splatwise(*command, "--overwrite", "--tensorboard") == 0
+    (later,) = tmp_path.glob("tensorboard/*")
+    assert later not in earlier
     assert splatwise(*command, "--overwrite") == 0
     assert (tmp_path / model).read_bytes() == logged
     assert not list(tmp_path.glob("tensorboard/*"))

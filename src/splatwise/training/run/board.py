@@ -9,7 +9,8 @@ from splatwise.core.ranks import Ranks
 from splatwise.rendering.frames import BLACK, FrameRenderer
 from splatwise.training.trainer import StepReport, Trainer
 
-BOARD_FILES = "tensorboard/events.out.tfevents.*"
+BOARD = "tensorboard"  # a folder
+BOARD_FILES = f"{BOARD}/events.out.tfevents.*"
 
 _CURVE_EVERY = 10  # steps
 _PICTURES = 10  # in a run
@@ -22,7 +23,7 @@ class Board:
         from torch.utils.tensorboard import SummaryWriter
 
         self._trainer, self._view = trainer, view
-        place, resumed = folder / Path(BOARD_FILES).parent, trainer.steps_done
+        place, resumed = folder / BOARD, trainer.steps_done
         self._writer: Any = SummaryWriter(place, purge_step=resumed + 1 if resumed else None)
         self._writer.add_image("photo", view.photo(), 0, dataformats="HWC")
 

@@ -18,6 +18,7 @@ from splatwise.core.output import (
 from splatwise.core.ranks import Ranks
 from splatwise.sfm.folder import POSE_FILES, RECORD
 from splatwise.training.checkpoint import CHECKPOINT
+from splatwise.training.run.board import BOARD
 from splatwise.training.run.folder import RESULTS
 
 UNFINISHED = ".splatwise-unfinished"
@@ -88,8 +89,8 @@ def _succeeding(folder: Path) -> Iterator[None]:
         if not (work / CHECKPOINT).exists() and _record_in(work) in (None, _record_in(folder)):
             shutil.rmtree(work, ignore_errors=True)  # nothing there took long to make
         raise
-    # Photos and poses are replaced whole. Among the pictures may be some of the user's own.
-    whole = [f"{path.name}/" for path in work.glob("[!.]*/") if path.name != PICTURES]
+    # Photos and poses are replaced whole. Among pictures and logs may be some of the user's own.
+    whole = [f"{path.name}/" for path in work.glob("[!.]*/") if path.name not in (PICTURES, BOARD)]
     swap_in(work, folder, [*RESULTS, *whole])
 
 
