@@ -80,6 +80,15 @@ def test_values_and_gradients_are_rasterizations(sh_degree, antialiasing):
     assert not on_screen[:, 2].any()
 
 
+def test_the_pose_and_the_background_take_gradients():
+    scene = cloud(backgrounds=True)
+    leaves = [scene[name].requires_grad_() for name in ("viewmats", "backgrounds")]
+    images = draw(scene)[0], splatwise.rasterization(**scene, near_plane=0.2)[0]
+    ours, theirs = (torch.autograd.grad(x.square().sum(), leaves) for x in images)
+    for got, want in zip(ours, theirs, strict=True):
+        assert relative_error(got, want) < 1e-4
+
+
 def test_inverse_depth_is_blended_over_zero():
     scene = cloud(backgrounds=True)
     means, view = scene["means"].requires_grad_(), scene["viewmats"][0]

@@ -17,6 +17,11 @@ from torch import Tensor
 # Takes the tensors, and the whole numbers, real numbers and words that go with them.
 Call = Callable[[Sequence[Tensor], Sequence[int], Sequence[float], str], Sequence[Tensor]]
 
+# Written out, as the oldest torch that is supported cannot infer them from `list[Tensor]`.
+_INPUTS = "Tensor[] tensors, bool[] wanted, SymInt[] whole, float[] real, str words"
+_FORWARD = f"({_INPUTS}) -> Tensor[]"
+_BACKWARD = f"(Tensor ticket, Tensor[] gradients, {_INPUTS}) -> Tensor[]"
+
 _MOST_WAITING = 8  # graphs, some of whose backward passes may never come
 _AUTOGRAD = torch._C.DispatchKey.AutogradFunctionality, torch._C.DispatchKey.ADInplaceOrView
 
@@ -27,7 +32,7 @@ _waiting: OrderedDict[int, tuple[list[Tensor], Sequence[Tensor]]] = OrderedDict(
 def custom_operator(name: str, call: Call, empty_results: Call) -> Call:
     """`empty_results` gives tensors like those of `call`, without looking at any values."""
 
-    @torch.library.custom_op(f"splatwise::{name}", mutates_args=())
+    @torch.library.custom_op(f"splatwise::{name}", mutates_args=(), schema=_FORWARD)
     def forward(
         tensors: list[Tensor], wanted: list[bool], whole: list[int], real: list[float], words: str
     ) -> list[Tensor]:
@@ -44,7 +49,7 @@ def custom_operator(name: str, call: Call, empty_results: Call) -> Call:
         ticket = torch.empty((), dtype=torch.int64, device="cpu")
         return [*empty_results(tensors, *settings), ticket]
 
-    @torch.library.custom_op(f"splatwise::{name}_backward", mutates_args=())
+    @torch.library.custom_op(f"splatwise::{name}_backward", mutates_args=(), schema=_BACKWARD)
     def backward(
         ticket: Tensor,
         gradients: list[Tensor],  # of the results that are floats
