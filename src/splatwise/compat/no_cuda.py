@@ -5,6 +5,7 @@ backward passes. `torch.cuda.is_available()` stays false, which torch itself rel
 """
 
 import time
+from abc import ABCMeta
 from collections.abc import Callable
 from contextlib import nullcontext
 from functools import wraps
@@ -36,6 +37,12 @@ def send_cuda_to_cpu() -> None:
         (torch.serialization, "default_restore_location", 1),
     ]:
         setattr(owner, name, _on_cpu(getattr(owner, name), position))
+
+    # The compiler of older torch, which optimizers import, checks these two's abstract bases.
+    for theirs, ours in [(torch.cuda.Event, _Event), (torch.cuda.Stream, _Stream)]:
+        for base in theirs.__mro__:
+            if isinstance(base, ABCMeta):
+                base.register(ours)
 
     stand_ins: list[tuple[object, dict[str, object]]] = [
         (torch, {"Generator": _Generator}),
