@@ -45,9 +45,7 @@ def until(page, test):
     """Wait for a screenshot [H, W, 3] that passes the test."""
     deadline = time.monotonic() + PATIENCE
     while not test(picture := np.array(Image.open(io.BytesIO(page.screenshot())), int)[..., :3]):
-        assert time.monotonic() < deadline, Image.fromarray(picture.astype("u1")).save(
-            "/tmp/L/o.png"
-        )
+        assert time.monotonic() < deadline, "the page never looked like that"
         page.wait_for_timeout(250)
     return picture
 
