@@ -91,3 +91,18 @@ def test_a_still_is_taken_from_a_distance_and_an_elevation(tmp_path):
     assert picture[100, 100] == pytest.approx([128, 128, 255], abs=10)
     across = 201 * math.tan(math.asin(1 / 8)) / math.tan(0.35)
     assert (picture[100].max(axis=1) > 60).sum() == pytest.approx(across, abs=4)
+
+
+def test_key_frames_on_opposite_sides_go_round_the_subject():
+    views = [splatwise.Viewpoint((0, y, 0), (0, 0, 0), 0.7) for y in (-4, 4)]
+    eyes = eyes_of(KeyframePath(views, np.array([0, 0, 1.0])), 21)
+    assert np.linalg.norm(eyes, axis=1) == pytest.approx(4, abs=1e-5)
+
+
+def test_a_crop_does_not_open_on_what_it_removed(tmp_path):
+    aside = replace(globe(300), means=globe(300).means + 8)
+    both = replace(splatwise.Splats.join([globe(300), aside]), staging=FROM_MINUS_Y)
+    splatwise.save(model := tmp_path / "both.ply", both)
+    assert command("convert", model, model, "--overwrite", "--sphere", 8, 8, 8, 2) == 0
+    assert command("render", model, "-o", tmp_path / "still.png", "--width", 64) == 0
+    assert np.array(Image.open(tmp_path / "still.png"))[24, 32].max() > 100

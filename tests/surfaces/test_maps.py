@@ -99,6 +99,15 @@ def test_the_report_gives_the_area_the_residuals_and_the_datum(made):
     assert Image.open(folder / "preview.png").width > 1000
 
 
+def test_another_tools_model_keeps_its_place_and_its_roof_at_a_coarse_resolution(field, tmp_path):
+    bare = replace(field[0], origin=(0.0, 0.0, 0.0), staging=splatwise.Staging())
+    assert save_map(tmp_path, bare, field[1], resolution=0.5)["crs"] == CRS
+    (heights,), x, y = read(tmp_path / "elevation.tif")
+    middle = np.hypot(x - BLOCK[0], y - BLOCK[1]) < 0.6
+    above = (heights - ORIGIN[2] - ground(x, y))[middle].filled(0)
+    assert above == pytest.approx(BLOCK_HEIGHT, abs=0.14)
+
+
 def test_tiles_leave_no_seams(field, made, tmp_path, monkeypatch):
     monkeypatch.setattr(mapping, "_TILE", 256)
     save_map(tmp_path, *field)

@@ -89,6 +89,22 @@ def test_a_scan_is_cropped_measured_scaled_and_saved_as_its_command_would(chromi
     assert command(*render[:-1], tmp_path / "still.png") == 0
 
 
+def test_a_phone_shows_the_whole_subject(chromium, tmp_path):
+    splatwise.save(model := tmp_path / "globe.ply", replace(globe(), staging=FROM_MINUS_Y))
+    size = {"width": 360, "height": 640}
+    with (
+        opened(chromium, tmp_path, "view", model) as (_, page),
+        chromium.new_page(viewport=size, is_mobile=True) as phone,
+    ):
+        phone.goto(page.url)
+
+        def is_a_whole_disc(picture):
+            colored = np.ptp(picture[170:470], axis=2) > 40
+            return abs(colored.sum() / (np.pi * 129**2) - 1) < 0.05
+
+        until(phone, is_a_whole_disc)
+
+
 def test_another_page_cannot_drive_it(chromium, tmp_path):
     splatwise.save(model := tmp_path / "globe.ply", globe())
     with opened(chromium, tmp_path, "view", model) as (_, page), chromium.new_page() as other:

@@ -27,12 +27,21 @@ def test_a_drag_is_one_step_to_undo(session):
     assert session.state.edits == Edits()
 
 
-@pytest.mark.parametrize("name", ["../up.ply", "in/side.ply", "", ".ply", "a\n.ply", "splats.ply"])
+@pytest.mark.parametrize(
+    "name", ["/", "../up.ply", "in/side.ply", "", ".ply", "a\n.ply", "splats.ply"]
+)
 def test_it_saves_only_beside_the_model_and_not_over_it(session, tmp_path, name):
+    session.set_keyframes((FROM_MINUS_Y.view,))
+    assert len(session.commands(name, overwrite=False)) == 2 * (name == "splats.ply")
     before = sorted(tmp_path.rglob("*"))
     with pytest.raises(InputError, match=r"plain file name|exists"):
         session.save(name, overwrite=False)
     assert sorted(tmp_path.rglob("*")) == before
+
+
+def test_two_formats_share_their_key_frames(session):
+    session.set_keyframes((FROM_MINUS_Y.view,))
+    assert all(session.save(name, overwrite=False).exists() for name in ("a.ply", "a.glb"))
 
 
 def test_it_follows_no_link(session, tmp_path):

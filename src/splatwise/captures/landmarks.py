@@ -83,6 +83,8 @@ def check_poses(splats: Splats, capture: Capture, model: Path, source: Path) -> 
 
 def following(capture: Capture, splats: Splats) -> Capture:
     """The capture relative to the model's origin, and moved as the model has been since."""
+    if splats.staging.poses is None and not any(splats.origin):
+        return capture  # another tool knows no origin, and took the poses as their files have them
     move = Similarity(1.0, np.eye(3), np.subtract(capture.origin, splats.origin))
     if (own := splats.staging.poses) and own.moved:
         recorded = {mark.key: mark for mark in own.marks if mark.key != _CLOUD}

@@ -78,7 +78,7 @@ def convert(
         view: Record an opening view: the eye, the point looked at, and the field of view.
         sh_degree: Drop the harmonics above this degree.
         max_gaussians: Keep so many, of those that matter most to the picture.
-        fine_tune: Refit those to look like the whole model. It takes about as long as training.
+        fine_tune: Refit those to look like the whole model. It takes longer than training did.
         upright: Turn the up direction that is recorded to where viewers expect it.
         rotate: Degrees about x, then y, then z.
         scale: A factor on all lengths.
@@ -101,6 +101,8 @@ def convert(
     edits = Edits(**{field.name: flags[field.name] for field in fields(Edits)})
     if min_photos is not None and not capture:
         raise InputError("min_photos needs --capture")
+    if join and edits.uses_capture:
+        raise InputError("one model's views cannot judge another: reduce each, and then join them")
     if capture and not edits.uses_capture:
         raise InputError("capture has no effect without min_photos or max_gaussians")
     with locked_file(check_target(target, format, overwrite)):

@@ -22,6 +22,7 @@ _FolderOrVideo = Annotated[Path, tyro.conf.arg(aliases=["-o"], metavar="FOLDER|F
 
 # An output with one of these endings was surely not meant to be a folder.
 _OTHER_MEDIA = (".avi", ".gif", ".mkv", ".mov", ".webm")
+_WEBP_SIDE = 16_383
 _STILLS = (".jpeg", ".jpg", ".png", ".webp")
 
 
@@ -69,6 +70,8 @@ def render(
         )
 
     is_mp4, is_still = output.suffix.lower() == ".mp4", output.suffix.lower() in _STILLS
+    if output.suffix.lower() == ".webp" and max(width or 0, height or 0) > _WEBP_SIDE:
+        raise InputError(f"a WebP picture is at most {_WEBP_SIDE:,} pixels a side")
     if is_still and frames is not None:
         raise InputError("frames has no effect on a single picture")
     if is_mp4:

@@ -21,7 +21,8 @@ from torch.utils._device import _device_constructors
 
 _MORE_FACTORIES = "normal", "from_file", "empty_permuted", "range"
 _TYPES = "Float", "Double", "Half", "BFloat16", "Long", "Int", "Short", "Char", "Byte", "Bool"
-_IDLE = "synchronize", "empty_cache", "set_device", "reset_peak_memory_stats", "ipc_collect"
+_IDLE = ("synchronize", "empty_cache", "set_device", "ipc_collect")
+_RESETS = ("reset_peak_memory_stats", "reset_max_memory_allocated")
 
 
 def send_cuda_to_cpu() -> None:
@@ -48,7 +49,8 @@ def send_cuda_to_cpu() -> None:
         (torch, {"Generator": _Generator}),
         (torch.Tensor, {"cuda": _itself, "pin_memory": _itself, "record_stream": _nothing}),
         (torch.cuda, {f"{name}Tensor": getattr(torch, f"{name}Tensor") for name in _TYPES}),
-        (torch.cuda, dict.fromkeys(_IDLE, _nothing) | _queries()),
+        (torch.cuda, dict.fromkeys(_IDLE + _RESETS, _nothing) | _queries()),
+        (torch.cuda.nvtx, dict.fromkeys(["range_push", "range_pop", "mark"], _nothing)),
         (torch.cuda, {"Event": _Event, "device": _NoContext, "stream": _NoContext}),
         (torch.cuda, {"Stream": _Stream, "current_stream": _Stream, "default_stream": _Stream}),
     ]
@@ -141,6 +143,13 @@ class _Stream:
     """All work on the CPU is done by the time that its call returns."""
 
     __init__ = synchronize = wait_stream = wait_event = _nothing
+
+    def record_event(self, event: "_Event | None" = None) -> "_Event":
+        (event := event or _Event()).record()
+        return event
+
+    def query(self) -> bool:
+        return True
 
 
 class _Event:

@@ -1,5 +1,6 @@
 """Trimming a model and putting it in its place: what `splatwise convert` can do on the way."""
 
+import math
 from dataclasses import dataclass, replace
 from itertools import pairwise
 
@@ -89,6 +90,8 @@ def edit(
     splats = restaged(splats, edits)
     matrix = matrix_of(splats, edits)
     splats, dropped = _trimmed(splats, edits, capture)
+    if dropped and not edits.view and _looks_past(splats):
+        splats = replace(splats, staging=replace(splats.staging, view=None))
     if edits.sh_degree is not None:
         splats = with_sh_degree(splats, edits.sh_degree)
     if edits.max_gaussians and (excess := len(splats) - edits.max_gaussians) > 0:
@@ -134,6 +137,14 @@ def _trimmed(
                 f"nothing would be left: all {dropped[reason]:,} Gaussians are {reason}"
             )
     return splats if kept is None else splats[kept], dropped
+
+
+def _looks_past(splats: Splats) -> bool:
+    """Whether the opening view is of something that has been cropped away."""
+    if not (view := splats.staging.view) or not len(splats):
+        return False
+    low, high = (x.numpy(force=True) for x in splats.means.aminmax(dim=0))
+    return math.dist(view.target, (low + high) / 2) > math.dist(low, high)
 
 
 def _judges(splats: Splats, capture: Capture | None) -> tuple[list[Camera], float]:

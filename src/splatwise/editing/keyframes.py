@@ -12,6 +12,7 @@ from scipy.interpolate import CubicSpline
 from splatwise.core.camera import Camera
 from splatwise.core.errors import InputError
 from splatwise.core.json_tree import JsonTree
+from splatwise.core.placement import levelled
 from splatwise.core.splats import Vector, Viewpoint, vector
 from splatwise.core.unpacking import FormatError, cause_of
 from splatwise.editing.poses import Array, pinhole, upright_axes
@@ -27,14 +28,27 @@ class KeyframePath:
     up: Array
 
     def cameras(self, frames: int, width: int, height: int) -> list[Camera]:
-        stops = np.array([[*x.eye, *x.target, x.fov] for x in self.views])
-        stops = stops.repeat(2 if len(stops) == 1 else 1, axis=0)
+        views = [*self.views] * (2 if len(self.views) == 1 else 1)
+        eyes, targets = np.array([x.eye for x in views]), np.array([x.target for x in views])
+        # It turns about whichever moves less: round a subject and not through it, or on the spot.
+        orbits = np.ptp(targets, axis=0).sum() < np.ptp(eyes, axis=0).sum()
+        level = levelled(self.up).rotation
+        x, y, z = level @ (targets - eyes).T
+        angles = np.unwrap(np.arctan2(y, x)), np.arctan2(z, np.hypot(x, y))
+        lengths = np.linalg.norm(targets - eyes, axis=1), [view.fov for view in views]
+        stops = np.column_stack([targets if orbits else eyes, *angles, *lengths])
+
         spline = CubicSpline(np.linspace(0, 1, len(stops)), stops, bc_type="clamped")
         route = spline(np.linspace(0, 1, frames))
-        fovs = route[:, 6].clip(stops[:, 6].min(), stops[:, 6].max())
+        turns, tilts, distances, fovs = route.clip(stops.min(axis=0), stops.max(axis=0))[:, 3:].T
+        flat = np.cos(tilts)
+        sights = (
+            np.column_stack([flat * np.cos(turns), flat * np.sin(turns), np.sin(tilts)]) @ level
+        )
+        eyes = route[:, :3] - orbits * distances[:, None] * sights
         return [
-            pinhole(upright_axes(target - eye, self.up), eye, fov, width, height)
-            for eye, target, fov in zip(route[:, :3], route[:, 3:6], fovs, strict=True)
+            pinhole(upright_axes(sight, self.up), eye, fov, width, height)
+            for eye, sight, fov in zip(eyes, sights, fovs, strict=True)
         ]
 
 

@@ -4,10 +4,12 @@ import fast_simplification
 import manifold3d
 import numpy as np
 
+from splatwise.core.errors import InputError
 from splatwise.surfaces.mesh import Mesh, vertex_normals, with_faces, without_cavities
 
 _FIRST_TOLERANCE = 0.05  # voxels
 _NUDGE = 0.01  # likewise
+_MOST_CHANGE = 0.25  # of a solid's volume
 
 
 def decimated(mesh: Mesh, faces: int, *, closed: bool) -> Mesh:
@@ -22,10 +24,12 @@ def decimated(mesh: Mesh, faces: int, *, closed: bool) -> Mesh:
 
 def _as_solid(mesh: Mesh, faces: int) -> Mesh:
     solid = manifold3d.Manifold(manifold3d.Mesh64(mesh.vertices, mesh.faces.astype(np.uint64)))
-    tolerance = _FIRST_TOLERANCE
+    tolerance, volume = _FIRST_TOLERANCE, solid.volume()
     while solid.num_tri() > faces:
         solid = solid.simplify(tolerance)
         tolerance *= min(max(solid.num_tri() / faces, 1.1), 2)
+    if abs(solid.volume() - volume) > _MOST_CHANGE * volume:
+        raise InputError(f"{faces:,} faces are too few to keep this shape closed: allow more")
     result = solid.to_mesh64()
     return Mesh(np.array(result.vert_properties), np.array(result.tri_verts, np.int64))
 

@@ -44,6 +44,10 @@ class Grid:
         west, north = self.west + column * self.resolution, self.north - row * self.resolution
         return replace(self, west=west, north=north, width=width, height=height)
 
+    def finer(self, factor: int) -> Self:
+        whole = self.part(0, 0, factor * self.width, factor * self.height)
+        return replace(whole, resolution=self.resolution / factor)
+
     def coarser(self, factor: int, margin: int) -> Self:
         """With pixels that are `factor` of these a side, and `margin` more of them all round."""
         width, height = (-(-side // factor) + 2 * margin for side in (self.width, self.height))

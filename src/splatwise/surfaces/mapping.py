@@ -19,7 +19,7 @@ from splatwise.surfaces.terrain import Terrain
 FILES = (ORTHO, ELEVATION, POINTS, PREVIEW, REPORT, f"{ORTHO}.*", f"{ELEVATION}.*")
 
 _TILE = 1024  # pixels
-_FINEST, _COARSEST = 0.25, 1000  # times the photos' own ground resolution
+_FINEST, _COARSEST = 0.25, 100  # times the photos' own ground resolution
 
 
 def write_map(
@@ -40,10 +40,13 @@ def write_map(
         )
     terrain = Terrain(scan)
     grid, known = Grid.over(terrain.low, terrain.high, resolution, terrain.origin), 0
+    side = _TILE // terrain.samples_across(resolution)
     with writing(folder, grid, terrain.origin, scan.crs) as write:
-        for column, row, part in each("Mapping", list(grid.tiles(_TILE))):
+        for column, row, part in each("Mapping", list(grid.tiles(side))):
             write(column, row, tile := terrain.tile(part))
             known += int(np.count_nonzero(tile.colors[..., 3]))
+    if not known:
+        raise InputError(f"the photos cover no pixel of {resolution:g}: take a finer resolution")
 
     corners = np.array([[grid.west, grid.south], [grid.east, grid.north]]) + terrain.origin[:2]
     facts: dict[str, Any] = {"crs": scan.crs, "resolution": resolution}

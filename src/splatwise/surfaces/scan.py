@@ -39,7 +39,7 @@ class Scan:
             raise InputError("the model has no visible Gaussians")
         capture = following(capture, splats)
         self.views = capture.train_views or capture.views
-        self.origin, self.crs = splats.origin, splats.staging.crs
+        self.origin, self.crs = capture.origin, splats.staging.crs
         if splats.staging.poses is None:  # another tool's model, in the capture's coordinates
             self.crs = self.crs or capture.crs
         self.up = np.array(splats.staging.up or staging_of(capture).up or (0.0, -1.0, 0.0))

@@ -45,19 +45,24 @@ def best_steps(points: Tensor, step: Tensor, witnesses: Iterable[Witness]) -> Te
     sums, squares = torch.zeros(2, len(steps), *points.shape[:2])
     counts = torch.zeros(points.shape[:2])
     for camera, texture, unhidden in witnesses:
+        rows, columns = (unhidden.any(axis).nonzero()[:, 0].tolist() for axis in (1, 0))
+        if not rows:
+            continue
+        part = slice(rows[0], rows[-1] + 1), slice(columns[0], columns[-1] + 1)
         half = torch.tensor([camera.width, camera.height]) / 2
         here, above = (
-            camera.project(x)[0].nan_to_num_() / half - 1 for x in (points, points + step)
+            camera.project(x)[0].nan_to_num_() / half - 1
+            for x in (points[part], points[part] + step)
         )
         places = torch.addcmul(here, steps[..., None], above - here)
         # A photo counts at all steps or at none. Else its edge would favour the lower ones.
         inside = places[[0, -1]].abs() < 1 - _CONTRAST_WINDOW / 2 / half
-        shows = unhidden & inside.all(3).all(0)
+        shows = unhidden[part] & inside.all(3).all(0)
         images = texture.expand(len(steps), 1, -1, -1)
         samples = grid_sample(images, places, align_corners=False)[:, 0].mul_(shows)
-        sums += samples
-        squares.addcmul_(samples, samples)
-        counts += shows
+        sums[:, *part].add_(samples)
+        squares[:, *part].addcmul_(samples, samples)
+        counts[part].add_(shows)
 
     # The mean correlation over all pairs of photos.
     products = _mean(sums.square_().sub_(squares), _WINDOW)

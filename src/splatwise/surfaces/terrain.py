@@ -66,7 +66,23 @@ class Terrain:
         pixels = max(view.camera.width * view.camera.height for view in scan.views)
         self._photo = lru_cache(max(_CACHE_BYTES // (11 * pixels), 1))(self._prepared)
 
+    def samples_across(self, resolution: float) -> int:
+        """How many a pixel is the mean of, each way. Larger ones would be smoothed too widely."""
+        return max(int(resolution / (_STEREO_CELL * self._scan.pixel) + 0.5), 1)
+
     def tile(self, grid: Grid) -> Tile:
+        if (factor := self.samples_across(grid.resolution)) == 1:
+            return self._sampled(grid)
+        _, heights, colors = self._sampled(grid.finer(factor))
+        known = np.isfinite(heights)
+        planes = np.dstack([np.where(known, heights, 0), known, colors])
+        means = planes.reshape(grid.height, factor, grid.width, factor, -1).mean(axis=(1, 3))
+        heights = means[..., 0] / np.where(means[..., 1] >= 0.5, means[..., 1], np.nan)
+        shown = means[..., 5:] / 255
+        colors = means[..., 2:] / np.where(shown >= 0.5, shown, np.inf)
+        return Tile(grid, heights.astype(np.float32), colors.round().astype(np.uint8))
+
+    def _sampled(self, grid: Grid) -> Tile:
         heights, trusted = self._heights(grid)
         points, views = self._in_world(grid, heights), self._views_of(grid)
         sums, sure = (self._painted(points, views, x) for x in (_TOLERANCE, _SURE_TOLERANCE))

@@ -6,6 +6,16 @@ history.replaceState(null, "", location.pathname);
 // Inside another site's frame, clicks could be steered onto Save.
 if (top !== self) location.replace("about:blank");
 
+// On a phone viser's panel is a sheet that opens over the subject, and no setting folds it.
+if (innerWidth < 600) {
+  new MutationObserver((_, observer) => {
+    const handle = document.querySelector('[style*="cursor: pointer"][style*=" height: 3.5em"]');
+    if (!handle) return;
+    observer.disconnect();
+    handle.click();
+  }).observe(document, { childList: true, subtree: true });
+}
+
 {
   const STOPPED = "The server has stopped, so this page no longer responds.";
   const banner = document.createElement("div");

@@ -146,8 +146,6 @@ class Page:
 
         client.camera.on_update(fit)
         asyncio.run_coroutine_threadsafe(fit(None), self._server.get_event_loop())
-        if client.camera.image_width < client.camera.image_height:  # as on a phone
-            client.gui.main_panel.minimize()
 
     def _reset(self, event: viser.GuiEvent[viser.GuiButtonHandle]) -> None:
         if event.client:

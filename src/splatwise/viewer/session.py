@@ -66,6 +66,8 @@ class Session:
 
     def commands(self, name: str, overwrite: bool) -> list[str]:
         """Those that write what `save` does, and that film it if there are key frames."""
+        if not _is_plain(name):
+            return []
         edits, target = self.state.edits, self.folder / name
         convert = ["convert", self._model, target, *edits.flags()]
         if self._capture_path and edits.uses_capture:
@@ -79,7 +81,7 @@ class Session:
 
     def save(self, name: str, overwrite: bool) -> Path:
         """Write a file of that name beside the model, and return it."""
-        if not name.isprintable() or name != Path(name).name or name[:1] in ("", "."):
+        if not _is_plain(name):
             raise InputError("give a plain file name, such as clean.ply; it goes beside the model")
         state, target = self.state, self.folder / name
         film = [_keyframes_of(target)] * self._has_film(target)
@@ -88,16 +90,17 @@ class Session:
                 raise InputError(
                     f"{path} is a link, which could lead anywhere; choose another name"
                 )
-        for path in film:
-            check_free(path, overwrite)
+        matrix = matrix_of(self.splats, state.edits)
+        keyframes = encode_keyframes([_carried(x, matrix) for x in state.keyframes])
+        for path in film:  # which another format of the same model may have written
+            check_free(path, overwrite or (path.is_file() and path.read_bytes() == keyframes))
         with locked_file(check_target(target, None, overwrite)):
             capture = self.capture if state.edits.uses_capture else None
             edited, _ = edit(self.splats, state.edits, capture)
             written, _ = save_as(target, edited, None, overwrite)
             for path in film:
-                matrix = matrix_of(self.splats, state.edits)
                 with atomic_write(path) as file:
-                    file.write(encode_keyframes([_carried(x, matrix) for x in state.keyframes]))
+                    file.write(keyframes)
         return written
 
     def _has_film(self, target: Path) -> bool:
@@ -111,6 +114,10 @@ class Session:
             self.history.pop()
         self.history.append(state)
         self._last = gesture, now
+
+
+def _is_plain(name: str) -> bool:
+    return name.isprintable() and name == Path(name).name and name[:1] not in ("", ".")
 
 
 def _keyframes_of(model: Path) -> Path:
