@@ -10,7 +10,8 @@ from splatwise.core.errors import InputError
 from splatwise.core.files import check_exists
 
 if TYPE_CHECKING:
-    from splatwise import Capture, Splats
+    from splatwise.captures import Capture
+    from splatwise.core.splats import Splats
 
 
 def mesh(

@@ -58,9 +58,9 @@ def pieces(mesh: Mesh) -> NDArray[np.int32]:
 
 def smoothed(mesh: Mesh) -> Mesh:
     """Without its finest noise, and no smaller for that (Taubin, 1995)."""
-    edges, vertices = _edges(mesh), mesh.vertices
-    edges += edges.T
-    counts = edges.sum(axis=1)[:, None]
+    one_way, vertices = _edges(mesh), mesh.vertices
+    edges = one_way + one_way.T
+    counts = edges @ np.ones((len(vertices), 1))
     for pull in _TAUBIN:
         vertices = vertices + pull * (edges @ vertices / counts - vertices)
     return Mesh(vertices, mesh.faces)
