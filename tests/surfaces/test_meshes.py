@@ -136,7 +136,10 @@ def test_an_empty_model_and_a_strangers_photos_are_refused(ball, field, tmp_path
     with pytest.raises(InputError, match="no visible Gaussians"):
         save(tmp_path / "out.stl", splats[:0], capture)
     unmarked = replace(splats, staging=Staging())
-    for model, photos in [(unmarked, field[1]), (replace(unmarked, sh0=-splats.sh0), capture)]:
+    for model, photos in [
+        (globe(scale=6), field[1]),
+        (replace(unmarked, sh0=-splats.sh0), capture),
+    ]:
         with pytest.raises(InputError, match="does not look like the photos"):
             save(tmp_path / "out.stl", model, photos)
     assert not any(tmp_path.iterdir())

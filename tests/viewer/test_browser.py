@@ -30,9 +30,9 @@ def test_dragging_turns_the_model(chromium, tmp_path):
     model = tmp_path / f"{MARKUP}.ply"
     save(model, replace(globe(), staging=FROM_MINUS_Y, origin=(5e5, 5.4e6, 100.0)))
     with opened(chromium, tmp_path, "view", model) as (process, page):
-        first = until(page, middle_is((128, 0, 128)))
-        assert first[Y - 100, X, 2] > first[Y + 100, X, 2] + 100  # z is up
-        assert first[Y, X + 100, 0] > first[Y, X - 100, 0] + 100  # and x to the right
+        until(page, middle_is((128, 0, 128)))
+        until(page, lambda seen: seen[Y - 100, X, 2] > seen[Y + 100, X, 2] + 100)  # z is up
+        until(page, lambda seen: seen[Y, X + 100, 0] > seen[Y, X - 100, 0] + 100)  # x is right
         page.get_by_text(model.name, exact=True).wait_for()
         assert page.locator(".tabler-icon-share").count() == 0
         assert page.locator(".tabler-icon-adjustments").count() == 1  # which would be beside it

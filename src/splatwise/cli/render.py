@@ -78,7 +78,7 @@ def render(
         extras.require("video", "writing an MP4")
     elif output.suffix.lower() in _OTHER_MEDIA:
         raise InputError(
-            f"cannot write {output}: the output is an .mp4 file, a picture or a folder"
+            f"cannot write {output}: the output is a picture, an .mp4 file or a folder"
         )
     elif fps is not None:
         raise InputError("fps has no effect unless the output is an .mp4 file")

@@ -98,7 +98,7 @@ def train_to_folder(
             trainer.train(checkpoint=checkpoint)
             with _keeping_the_end(trainer, checkpoint):
                 return None
-    with ExitStack() as stack, _explaining(trainer, checkpoint):  # so that `watch` hears all of it
+    with _explaining(trainer, checkpoint), ExitStack() as stack:
         write_text(folder / SETTINGS, to_toml(config, asdict(trainer.plan)))
         log = stack.enter_context(closing(Log(folder / LOG, trainer.steps_done)))
         boards = []
