@@ -12,6 +12,7 @@ import torch
 import splatwise
 from splatwise import Splats
 from tests.cli.running import splatwise as command
+from tests.support import require
 from tests.viewer.driving import X, opened, until
 from tests.viewer.models import FROM_MINUS_Y, globe
 
@@ -116,7 +117,7 @@ def test_another_page_cannot_drive_it(chromium, tmp_path):
             socket.onmessage = () => done("served");
             socket.onclose = (event) => done(event.code);
         })"""
-        version = pytest.importorskip("viser").__version__
+        version = require("viser").__version__
         socket = [f"ws://{urlsplit(page.url).netloc}", f"viser-v{version}"]
         assert page.evaluate(script, socket) == "served"
         assert other.evaluate(script, socket) == 1008

@@ -21,6 +21,7 @@ from splatwise.core.lenses import Lens
 # How far from its axis a fisheye sees. The renderer draws only what lies in front of a camera.
 FISHEYE_REACH = math.radians(85)
 NEAR_PLANE, FAR_PLANE = 0.01, 1e10  # times the scene's scale
+EPS2D = 0.3  # square pixels added to every Gaussian, as `rasterization` does by default
 
 LensModel = Literal["pinhole", "fisheye", "ortho"]
 Coefficients = Sequence[float] | Tensor | None

@@ -26,9 +26,7 @@ class Edits(Filters):
 
     antialiased: bool = False
     up: Vector | None = None
-    view: tuple[float, ...] | None = (
-        None  # the eye, the target, and degrees across the shorter side
-    )
+    view: tuple[float, ...] | None = None  # eye, target, and degrees across the shorter side
     sh_degree: int | None = None
     max_gaussians: int | None = None
     fine_tune: bool = False

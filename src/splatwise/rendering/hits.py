@@ -12,12 +12,11 @@ from torch import Tensor
 from torch.nn.functional import pad
 
 from splatwise.backends import home_device
-from splatwise.core.camera import Camera
+from splatwise.core.camera import EPS2D, Camera
 from splatwise.core.geometry import quat_to_rotmat
 from splatwise.core.splats import Splats, as_ellipsoids
 from splatwise.rendering.render import ActivatedSplats
 
-_BLUR = 0.3  # square pixels, which the renderer adds to every Gaussian
 _ONE = 0x3F800000  # the bits of 1.0. Counting on from there gives each Gaussian a float of its own
 
 
@@ -44,7 +43,7 @@ class RayCaster:
         starts, directions = rays_of(camera, torch.stack([columns, rows], 1) + 0.5)
         offsets = self._means.index_select(0, ids) - starts
         pixel = 1 / camera.K[0, 0].item()
-        blur = _BLUR * pixel**2 * (1 if camera.model == "ortho" else _dot(offsets, offsets))
+        blur = EPS2D * pixel**2 * (1 if camera.model == "ortho" else _dot(offsets, offsets))
 
         axes = self._axes.index_select(0, ids)
         offsets, directions = (_in_frames(axes, x) for x in (offsets, directions))

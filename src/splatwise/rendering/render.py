@@ -18,7 +18,7 @@ from splatwise.backends.interface import (
 )
 from splatwise.backends.rows import Rows
 from splatwise.core.activations import sigmoid
-from splatwise.core.camera import FAR_PLANE, NEAR_PLANE, Camera, lens_of, within_reach
+from splatwise.core.camera import EPS2D, FAR_PLANE, NEAR_PLANE, Camera, lens_of, within_reach
 from splatwise.core.errors import InputError
 from splatwise.core.geometry import quat_to_rotmat
 from splatwise.core.lens_tables import LensKind
@@ -30,7 +30,7 @@ from splatwise.ops.setup import Setup
 from splatwise.rendering.appearance import MIN_COVERAGE
 from splatwise.rendering.planes import PLANES, Render
 
-_EPS2D, _TILE_SIZE = 0.3, 16  # `rasterization`'s defaults
+_TILE_SIZE = 16  # `rasterization`'s default
 
 
 def render(
@@ -117,7 +117,7 @@ class ActivatedSplats:
 
         opacities = setup.opacities(self._opacities)
         projection = Projection(
-            *(setup.rig.intrinsics, NEAR_PLANE * scene_scale, FAR_PLANE * scene_scale, 0.0, _EPS2D),
+            *(setup.rig.intrinsics, NEAR_PLANE * scene_scale, FAR_PLANE * scene_scale, 0.0, EPS2D),
             opacities=None if splats.flat else opacities.detach(),
             antialiased=splats.staging.antialiased and not splats.flat,
             surfels=splats.flat,

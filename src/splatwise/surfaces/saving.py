@@ -13,6 +13,7 @@ from splatwise.core.files import write_together
 from splatwise.core.output import locked_file, replacing
 from splatwise.core.ranges import check_range
 from splatwise.core.splats import Splats
+from splatwise.formats.catalog import check_free
 from splatwise.surfaces.mesh import Mesh
 from splatwise.surfaces.scan import Scan
 
@@ -76,10 +77,7 @@ def check_mesh_request(
     if path.suffix.lower() not in ENCODERS:
         raise InputError(f"{path} has the wrong ending: it can be {', '.join(ENCODERS)}")
     for file in (path, *companions(path)):
-        if file.is_dir():
-            raise InputError(f"{file} is a folder, but a mesh is a file")
-        if file.exists() and not overwrite:
-            raise InputError(f"{file} exists: choose another name, or ask to overwrite it")
+        check_free(file, overwrite)
     if box is not None and (len(box) != 6 or any(map(math.isnan, box))):
         raise InputError(f"box must be six numbers, not {box}")
     check_length("voxel_size", voxel_size)

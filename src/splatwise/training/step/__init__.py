@@ -23,7 +23,7 @@ from splatwise.backends.step import (
     TrainingBackend,
     ViewResult,
 )
-from splatwise.core.camera import FAR_PLANE, NEAR_PLANE
+from splatwise.core.camera import EPS2D, FAR_PLANE, NEAR_PLANE
 from splatwise.core.ranks import Ranks
 from splatwise.ops.rig import intrinsics_of
 from splatwise.training.appearance.base import ImageModule
@@ -31,8 +31,6 @@ from splatwise.training.losses.base import Loss, PhotometricLoss
 from splatwise.training.model import GaussianModel
 from splatwise.training.sample import Sample
 from splatwise.training.step.planes import PlaneLayout
-
-_BLUR = 0.3  # `rasterization`'s default eps2d, in square pixels of the whole photo
 
 
 @dataclass(frozen=True)
@@ -89,7 +87,7 @@ def _view(
     intrinsics = intrinsics_of(camera)
     projection = Projection(
         replace(intrinsics, Ks=intrinsics.Ks.detach().cpu()),
-        *(NEAR_PLANE * scale, FAR_PLANE * scale, 0.0, _BLUR / sample.stride**2),
+        *(NEAR_PLANE * scale, FAR_PLANE * scale, 0.0, EPS2D / sample.stride**2),
         antialiased=inputs.antialiased,
         surfels=model.flat,
     )
