@@ -74,11 +74,11 @@ def _steps(capture: splatwise.Capture, count: int) -> list[float]:
 
 
 def _renders(packed: bool, count: int) -> list[float]:
-    scene = surfaces(_GAUSSIANS, (32, 24)) | {"packed": packed}
+    scene = surfaces(_GAUSSIANS, (32, 24))
     leaves = [scene[name].requires_grad_() for name in LEARNED]
     d_image, clock = torch.ones(1, 24, 32, 3), []
     for _ in range(count + 1):
-        image, _, _ = splatwise.rasterization(**scene)
+        image, _, _ = splatwise.rasterization(**scene, packed=packed)
         torch.autograd.grad(image, leaves, d_image)
         clock.append(time.thread_time())
     return clock

@@ -16,6 +16,7 @@ from splatwise.training.step import backend_selection
 from splatwise.training.trainer import Trainer
 from tests.cli.running import splatwise
 from tests.harness import assert_close
+from tests.support import require
 from tests.training.captures import same_bits, save_tiny_capture
 from tests.training.courses import Course
 
@@ -154,7 +155,7 @@ def _lose(device, monkeypatch):
 
 def _exhaust(device, monkeypatch):
     def refuse(**_):
-        raise device._wgpu.GPUOutOfMemoryError("Not enough memory left.")
+        raise require("wgpu").GPUOutOfMemoryError("Not enough memory left.")
 
     monkeypatch.setattr(device._device, "create_buffer", refuse)
 

@@ -4,8 +4,8 @@ Splats are sorted by depth before they are listed, so the many pairs need only a
 tile: two radix passes at 1080p, where keys of tile and depth would take six.
 
 The lists' length has to be known on the host, which is a render's one wait for the device. Packed
-rows have had that wait already, and it brought a bound. The slots left over then belong to a tile
-after the last, which nothing draws.
+rows have had that wait already, and it brought a bound; a queued step of training gives a capacity.
+The slots left over then belong to a tile after the last, which nothing draws.
 """
 
 import torch
@@ -14,8 +14,11 @@ from torch import Tensor
 from splatwise.backends.cuda.launch import Arguments, Launcher, blocks_for, variant
 from splatwise.backends.interface import Footprint, RasterInputs, RasterSettings
 from splatwise.backends.rows import Rows
+from splatwise.core.memory import device_memory
 
-MAX_PAIRS = 2**28  # or 8 GB; a picture with more is drawn in parts
+MAX_PAIRS = 2**28  # whatever the memory; a picture with more is drawn in parts
+PAIR_BYTES = 36  # its tile and its row, and what sorting them takes
+_SHARE_OF_MEMORY = 1 / 3  # for the pairs of one part
 _MAX_SHORT = 2**15 - 1
 _LARGEST_BOUND = 2**26  # pairs, or 2 GB; beyond it, spare slots cost far more than a wait
 
@@ -26,7 +29,12 @@ _PACKED_FLOATS = {"Conic": 5, "Surfel": 12, "Fan": 10, "Field": 12}
 
 
 class CrowdedError(Exception):
-    """A window of several tiles has more than MAX_PAIRS pairs."""
+    """A window of several tiles has more pairs than its limit."""
+
+
+def pair_limit(device: torch.device, sums: int) -> int:
+    """The most in one part, if each also has a slot of so many floats for the fixed order."""
+    return min(MAX_PAIRS, int(_SHARE_OF_MEMORY * device_memory(device)) // (PAIR_BYTES + 4 * sums))
 
 
 class Bins:
@@ -38,23 +46,27 @@ class Bins:
         inputs: RasterInputs,
         raster: RasterSettings,
         rows: Rows,
-        window: range | None,
+        limit: int,  # of the pairs
+        window: range | None = None,
+        capacity: int | None = None,  # slots; with more pairs than this, none is listed
     ) -> None:
-        self._launch = launch
+        self._launch, self._limit = launch, limit
         self.count, self.channels = inputs.colors.shape
         self.family = _family(inputs, raster)
         self.footprint = variant(self.family, raster.hit_depth and self.family != "Conic")
         self.held = self.channels if self.channels <= _MOST_HELD_CHANNELS else 0
         self.across, self.down = -(-raster.width // TILE), -(-raster.height // TILE)
-        self.tiles = rows.images * self.across * self.down
+        self.images, self.tiles = rows.images, rows.images * self.across * self.down
         self._window = window or range(self.tiles)
 
         self.records = self._pack(inputs, raster)
-        self.order = raster.depths.argsort(stable=True)
-        self.slot_ends, slot_tiles, self.slot_rows = self._list(rows, _bound(raster, rows))
-        sorted_tiles, self.slots = slot_tiles.sort(stable=True)
-        every_tile = torch.arange(self.tiles + 1, dtype=slot_tiles.dtype, device=launch.device)
-        self.first_pair = torch.searchsorted(sorted_tiles, every_tile, out_int32=True)
+        _, self.order = self._sorted(raster.depths)
+        capacity = capacity or _bound(raster, rows, limit)
+        self.slot_ends, slot_tiles, self.slot_rows = self._list(rows, capacity)
+        tiles, self.slots = self._sorted(slot_tiles)
+        every_tile = torch.arange(self.tiles + 1, dtype=tiles.dtype, device=launch.device)
+        self.first_pair = launch.empty(self.tiles + 1, dtype=torch.int32)
+        launch.call(torch.searchsorted, tiles, every_tile, out_int32=True, out=self.first_pair)
 
     def arguments(self) -> Arguments:
         """What a `Frame` reads of them."""
@@ -78,7 +90,13 @@ class Bins:
         )
         return records
 
-    def _list(self, rows: Rows, bound: int | None) -> tuple[Tensor, Tensor, Tensor]:
+    def _sorted(self, keys: Tensor) -> tuple[Tensor, Tensor]:
+        launch, count = self._launch, keys.shape[0]
+        out = launch.empty(count, dtype=keys.dtype), launch.empty(count, dtype=torch.int64)
+        launch.call(torch.sort, keys, stable=True, out=out)
+        return out
+
+    def _list(self, rows: Rows, capacity: int | None) -> tuple[Tensor, Tensor, Tensor]:
         """Where each splat's slots end, then each slot's tile and row."""
         launch = self._launch
         key, dtype = ("short", torch.int16) if self.tiles <= _MAX_SHORT else ("int", torch.int32)
@@ -98,27 +116,28 @@ class Bins:
                 order=self.order,
                 counts=counts,
                 slot_ends=ends,
+                capacity=capacity or 0,
                 slot_tiles=slot_tiles,
                 slot_rows=slot_rows,
             )
 
         run(None, None, None)
-        ends = counts.cumsum(0)
-        slots = int(ends[-1:].sum()) if bound is None else bound
-        if slots > MAX_PAIRS and len(self._window) > 1:
+        ends = launch.empty(self.count, dtype=torch.int64)
+        launch.call(torch.cumsum, counts, 0, out=ends)
+        if capacity is None:
+            capacity = int(ends[-1]) if self.count else 0
+        if capacity > self._limit and len(self._window) > 1:
             raise CrowdedError
-        listed = launch.empty(slots, dtype=dtype), launch.empty(slots, dtype=torch.int32)
-        if bound is not None:
-            listed[0].fill_(self.tiles)
+        listed = launch.empty(capacity, dtype=dtype), launch.empty(capacity, dtype=torch.int32)
         run(ends, *listed)
         return ends, *listed
 
 
-def _bound(raster: RasterSettings, rows: Rows) -> int | None:
+def _bound(raster: RasterSettings, rows: Rows, limit: int) -> int | None:
     """It holds only if the caller's tiles, to which boxes are widened, lie within ours."""
-    if rows.most_pairs is None or rows.most_pairs > _LARGEST_BOUND or TILE % raster.tile_size:
+    if rows.most_pairs is None or TILE % raster.tile_size:
         return None
-    return rows.most_pairs
+    return rows.most_pairs if rows.most_pairs <= min(limit, _LARGEST_BOUND) else None
 
 
 def _family(inputs: RasterInputs, raster: RasterSettings) -> str:

@@ -15,7 +15,6 @@ from splatwise.backends.interface import (
     RasterSettings,
     as_gradients,
 )
-from splatwise.backends.rows import Rows
 
 MAX_CHANNELS = 1024  # the fixed-order mode's totals have to fit in shared memory
 
@@ -38,14 +37,13 @@ class Frame:
         launch: Launcher,
         inputs: RasterInputs,
         raster: RasterSettings,
-        rows: Rows,
+        bins: Bins,
         transmittances: Tensor | None = None,
-        window: range | None = None,  # of tiles; the others get no splats
+        **given: tuple[float, ...],  # in place of tensors in `inputs`
     ) -> None:
-        self._launch, self._inputs, self._raster = launch, inputs, raster
-        self._bins = bins = Bins(launch, inputs, raster, rows, window)
+        self._launch, self._inputs, self._raster, self._bins = launch, inputs, raster, bins
         self._parameters = bins.channels, raster.tile_size % _WARP_WIDTH != 0
-        size, surface = (rows.images, raster.height, raster.width), bool(raster.surface)
+        size, surface = (bins.images, raster.height, raster.width), bool(raster.surface)
 
         def integers(*shape: int) -> Tensor:
             return launch.empty(*shape, dtype=torch.int32)
@@ -60,6 +58,7 @@ class Frame:
             "final_transmittances": launch.empty(*size, 1),
             "median_ends": integers(*size) if surface else None,
             "depth_sums": launch.empty(*size) if surface else None,
+            **given,
         }
         depths = [bins.channels, 1, 1, 1] if surface else [bins.channels, 1]
         self.planes = [launch.empty(*size, depth) for depth in depths]
@@ -68,8 +67,7 @@ class Frame:
 
     def backward(self, d_planes: Gradients, reduction: Reduction, ordered: bool) -> Gradients:
         launch, inputs, raster, bins = self._launch, self._inputs, self._raster, self._bins
-        footprint, footprint_sums = _backward_footprint(raster, bins)
-        values = footprint_sums + bins.channels
+        footprint, values = _backward_footprint(raster, bins), sums_of(raster, bins.channels)
         sums = launch.zeros(len(bins.slots) if ordered else bins.count, values)
         d_rays = launch.gradient_buffers(inputs[5:])
         surface = any(d is not None for d in d_planes[2:])
@@ -116,6 +114,7 @@ class Frame:
         self._launch(
             *("bin", "AddSlots", blocks_for(sums.numel())),
             count=bins.count,
+            capacity=len(slot_sums),
             values=values,
             order=bins.order,
             slot_ends=bins.slot_ends,
@@ -133,12 +132,20 @@ class Frame:
         return (d_image * self._arguments["final_transmittances"]).sum((1, 2))  # type: ignore[no-any-return]
 
 
-def _backward_footprint(raster: RasterSettings, bins: Bins) -> tuple[str, int]:
-    """The footprint that gathers the sums asked for, and its `kSums`."""
+def sums_of(raster: RasterSettings, channels: int) -> int:
+    """The floats that the backward pass sums for a splat: its footprint's `kSums`, and colours."""
+    if raster.footprint is Footprint.RAY:
+        return 10 + channels
+    own = 6 if raster.footprint is Footprint.CONIC else 12 + bool(raster.hit_depth)
+    return own + 2 * bool(raster.absgrad) + channels
+
+
+def _backward_footprint(raster: RasterSettings, bins: Bins) -> str:
+    """The footprint that gathers the sums asked for."""
     absgrad, hit_depth = bool(raster.absgrad), bool(raster.hit_depth)
     if raster.footprint is Footprint.CONIC:
-        return variant("Conic", absgrad), 6 + 2 * absgrad
+        return variant("Conic", absgrad)
     if raster.footprint is Footprint.SURFEL:
         whole = absgrad and raster.whole_absgrad
-        return variant("Surfel", hit_depth, absgrad, whole), 12 + hit_depth + 2 * absgrad
-    return bins.footprint, 10
+        return variant("Surfel", hit_depth, absgrad, whole)
+    return bins.footprint

@@ -30,14 +30,10 @@ class Driver(Launcher):
             # torch's stream 0 is the legacy one, but the bindings can be set to read 0 otherwise.
             handle = torch.cuda.current_stream(self.device).cuda_stream
             stream = driver.CUstream(handle or int(driver.CU_STREAM_LEGACY))
-            pointers = (ctypes.c_void_p * 1)(arguments)  # the launch copies what they point to
-            shape = blocks, 1, 1, THREADS, 1, 1
+            pointer = ctypes.c_void_p(arguments)  # the launch copies what it points to
+            shape, parameters = (blocks, 1, 1, THREADS, 1, 1), ctypes.addressof(pointer)
             with self._current(name):
-                checked(
-                    driver.cuLaunchKernel(
-                        function, *shape, 0, stream, ctypes.addressof(pointers), 0
-                    )
-                )
+                checked(driver.cuLaunchKernel(function, *shape, 0, stream, parameters, 0))
 
         return launch
 

@@ -1,9 +1,10 @@
 """Calling the kernels of `kernels/cuda` by name, with named arguments."""
 
 import ctypes
+import functools
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterable
-from typing import Any
+from typing import Any, NamedTuple
 
 import torch
 from torch import Tensor
@@ -16,11 +17,11 @@ THREADS, WARPS = 256, 8  # in a block, as in `kernels/cuda/kernel.h`
 Arguments = dict[str, Any]
 Entry = Callable[[int, int], None]  # runs so many blocks on the `Arguments` at this address
 
-_C_TYPES: dict[str, Any] = {
-    "Pointer": ctypes.c_void_p,
-    "int64": ctypes.c_int64,
-    "float": ctypes.c_float,
-}
+
+class _Program(NamedTuple):
+    entry: Entry
+    struct: type[ctypes.Structure]
+    tensors: list[int]  # the places of those among its arguments
 
 
 class Launcher(ABC):
@@ -28,36 +29,47 @@ class Launcher(ABC):
 
     def __init__(self, device: torch.device) -> None:
         self.device = device
-        self._loaded: dict[tuple[str, ...], tuple[Entry, type[ctypes.Structure]]] = {}
+        self._loaded: dict[str, Entry] = {}  # by source
+        self._programs: dict[tuple[object, ...], _Program] = {}  # by the arguments' names and types
 
     @abstractmethod
     def load(self, source: str, name: str) -> Entry:
         """Build a program from `sources.entry_point`. Errors give its `name`."""
 
     def __call__(self, header: str, kernel: str, blocks: int, /, **arguments: object) -> None:
-        """Tensors are passed as pointers, and None as a null one."""
-        if not blocks:
-            return
-        kinds, values = zip(*map(self._passed, arguments.items()), strict=True)
-        key = kernel, *arguments, *kinds
-        if key not in self._loaded:
-            fields = dict(zip(arguments, kinds, strict=True))
-            layout = {"_fields_": [(name, _C_TYPES[kind]) for name, kind in fields.items()]}
-            entry = self.load(entry_point(header, kernel, fields), kernel)
-            self._loaded[key] = entry, type("Arguments", (ctypes.Structure,), layout)
-        entry, struct = self._loaded[key]
-        packed = struct(*values)
-        entry(blocks, ctypes.addressof(packed))
+        """Tensors are passed as pointers, and None as a null one.
+
+        A tuple of floats, always of one length, travels with the launch and so needs no upload.
+        The kernel sees a pointer to it.
+        """
+        if blocks:
+            entry, packed = self.prepare(header, kernel, arguments)
+            entry(blocks, ctypes.addressof(packed))
+
+    def call(self, operation: Callable[..., object], *given: object, **named: object) -> None:
+        """One of torch's operations, in line with the kernels. It must write in place."""
+        operation(*given, **named)
+
+    def prepare(
+        self, header: str, kernel: str, arguments: Arguments
+    ) -> tuple[Entry, ctypes.Structure]:
+        values = [*arguments.values()]
+        key = kernel, *arguments, *map(type, values)
+        if (program := self._programs.get(key)) is None:
+            program = self._programs[key] = self._program(header, kernel, arguments)
+        for place in program.tensors:
+            tensor = values[place]
+            if tensor.device != self.device or not tensor.is_contiguous():
+                name = [*arguments][place]
+                raise ValueError(f"kernel argument {name}: expected it contiguous on {self.device}")
+            values[place] = tensor.data_ptr()
+        return program.entry, program.struct(*values)
 
     def empty(self, *shape: int, dtype: torch.dtype = torch.float32) -> Tensor:
         return torch.empty(shape, dtype=dtype, device=self.device)
 
     def zeros(self, *shape: int, dtype: torch.dtype = torch.float32) -> Tensor:
         return torch.zeros(shape, dtype=dtype, device=self.device)
-
-    def upload(self, tensor: Tensor) -> Tensor:
-        """A few floats on the device, without waiting for the work that is queued there."""
-        return tensor.float().contiguous().to(self.device, non_blocking=True)
 
     def gradient_buffers(self, inputs: Iterable[Tensor | None]) -> list[Tensor | None]:
         """Room for the gradient of each input that wants one."""
@@ -67,17 +79,28 @@ class Launcher(ABC):
         """Room for each warp's share of each camera's gradient, [B, C, warps, values]."""
         return self.zeros(rows.batches, rows.cameras, blocks_for(rows.gaussians) * WARPS, values)
 
-    def _passed(self, argument: tuple[str, Any]) -> tuple[str, object]:
-        name, value = argument
-        if value is None:
-            return "Pointer", None
-        if not isinstance(value, Tensor):
-            return "int64" if isinstance(value, int) else "float", value
-        if value.device != self.device or not value.is_contiguous():
-            raise ValueError(f"kernel argument {name}: expected it contiguous on {self.device}")
-        return "Pointer", value.data_ptr()
+    def _program(self, header: str, kernel: str, arguments: Arguments) -> _Program:
+        kinds = {name: _kind(value) for name, value in arguments.items()}
+        source = entry_point(header, kernel, {name: x for name, (x, _) in kinds.items()})
+        if source not in self._loaded:
+            self._loaded[source] = self.load(source, kernel)
+        layout = {"_fields_": [(name, x) for name, (_, x) in kinds.items()]}
+        tensors = [place for place, x in enumerate(arguments.values()) if isinstance(x, Tensor)]
+        return _Program(
+            self._loaded[source], type("Arguments", (ctypes.Structure,), layout), tensors
+        )
 
 
+def _kind(value: object) -> tuple[str, Any]:
+    """Its type in C++, and in ctypes."""
+    if value is None or isinstance(value, Tensor):
+        return "Pointer", ctypes.c_void_p
+    if isinstance(value, tuple):
+        return f"Numbers<{len(value)}>", ctypes.c_float * len(value)
+    return ("int64", ctypes.c_int64) if isinstance(value, int) else ("float", ctypes.c_float)
+
+
+@functools.lru_cache(None, typed=True)
 def variant(kernel: str, *parameters: object) -> str:
     """The C++ name of a template with these parameters."""
     spelled = (str(x).lower() if isinstance(x, bool) else str(x) for x in parameters)

@@ -18,7 +18,7 @@ using Launched = {kernel};
 struct Arguments {{
 {fields}}};
 
-SW_KERNEL(kThreads, Launched::kBlocksPerSm) entry(const Arguments given) {{
+SW_KERNEL(kThreads, Launched::kBlocksPerSm) entry(const SW_IN_PLACE Arguments given) {{
   Launched kernel{{}};
 {assignments}  kernel.run();
 }}

@@ -9,8 +9,8 @@ from typing import TypeVar
 import torch
 from torch import Tensor
 
-from splatwise.backends.cuda.binning import TILE, CrowdedError
-from splatwise.backends.cuda.compositing import MAX_CHANNELS, Frame, Reduction
+from splatwise.backends.cuda.binning import TILE, Bins, CrowdedError, pair_limit
+from splatwise.backends.cuda.compositing import MAX_CHANNELS, Frame, Reduction, sums_of
 from splatwise.backends.cuda.launch import Launcher
 from splatwise.backends.interface import Gradients, RasterInputs, RasterSettings, Stage
 from splatwise.backends.reference import ReferenceBackend
@@ -30,13 +30,17 @@ def composite(
         reason = f"the cuda back end draws at most {MAX_CHANNELS} channels"
         warnings.warn(f"{reason}; using the slow reference", FallbackWarning, stacklevel=1)
         return ReferenceBackend().composite(inputs, raster, rows)
-    frame = _drawn(launch, inputs, raster, rows)
+    sums = sums_of(raster, inputs.colors.shape[1]) if in_order(ordered) else 0
+    frame = _drawn(launch, inputs, raster, rows, sums)
 
     def pullback(*d_planes: Tensor | None) -> Gradients:
-        in_order = ordered or torch.are_deterministic_algorithms_enabled()
-        return frame.backward(d_planes, REDUCTION, in_order)
+        return frame.backward(d_planes, REDUCTION, in_order(ordered))
 
     return frame.planes, pullback
+
+
+def in_order(ordered: bool) -> bool:
+    return ordered or torch.are_deterministic_algorithms_enabled()
 
 
 def trace(
@@ -46,13 +50,13 @@ def trace(
     rows: Rows,
     transmittances: Tensor,
 ) -> tuple[Tensor, Tensor]:
-    return _drawn(launch, inputs, raster, rows, transmittances).trace()
+    return _drawn(launch, inputs, raster, rows, 0, transmittances).trace()
 
 
 class SplitFrame:
     """Like a `Frame`. Each pass draws the parts again, so that only one is ever held."""
 
-    def __init__(self, draw: Callable[..., Frame], raster: RasterSettings, rows: Rows) -> None:
+    def __init__(self, draw: Callable[[range], Frame], raster: RasterSettings, rows: Rows) -> None:
         self._draw = draw
         across, down = -(-raster.width // TILE), -(-raster.height // TILE)
         self._whole = range(rows.images * down * across)
@@ -89,7 +93,7 @@ class SplitFrame:
         for half in window[: len(window) // 2], window[len(window) // 2 :]:
             inside = (self._tiles >= half.start) & (self._tiles < half.stop)
             with suppress(CrowdedError):
-                yield use(self._draw(window=half), inside)
+                yield use(self._draw(half), inside)
                 continue
             yield from self._each(half, use)
 
@@ -99,10 +103,16 @@ def _drawn(
     inputs: RasterInputs,
     raster: RasterSettings,
     rows: Rows,
+    sums: int,  # floats in each pair's slot
     transmittances: Tensor | None = None,
 ) -> Frame | SplitFrame:
     """Whole, if it can be."""
+    limit = pair_limit(launch.device, sums)
+
+    def draw(raster: RasterSettings, window: range | None = None) -> Frame:
+        bins = Bins(launch, inputs, raster, rows, limit, window)
+        return Frame(launch, inputs, raster, bins, transmittances)
+
     with suppress(CrowdedError):
-        return Frame(launch, inputs, raster, rows, transmittances)
-    draw = functools.partial(Frame, launch, inputs, raster.copied(), rows, transmittances)
-    return SplitFrame(draw, raster, rows)
+        return draw(raster)
+    return SplitFrame(functools.partial(draw, raster.copied()), raster, rows)

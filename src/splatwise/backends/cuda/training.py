@@ -22,7 +22,7 @@ def preprocess(launch: Launcher, state: State, view: RenderView) -> Preprocessed
     primitive = "PreprocessedSurfel<float>" if settings.surfels else "PreprocessedGaussian<float>"
     is_pinhole = settings.intrinsics.lens is LensKind.PINHOLE
     parameters = primitive, view.degree, is_pinhole, view.channels.normals
-    arguments = _model(state) | _view(launch, view)
+    arguments = _model(state) | _view(view)
     inputs, raster = empty_splats(view, count, launch.empty)
     launch(
         *("train", variant("Preprocess", *parameters), blocks_for(count)),
@@ -69,7 +69,7 @@ def _step(
         stepped=state.stepped,
         update=update.count,
         skipped=update.skipped,
-        rates=launch.upload(update.rates),
+        rates=tuple(update.rates.tolist()),
         sh_rate=float(update.sh_rate),
         boost=root / (1 - update.beta1**update.count),
         eps=update.eps * root,
@@ -89,15 +89,14 @@ def _model(state: State) -> Arguments:
     return sizes | {"values": state.values, "sh": state.sh}
 
 
-def _view(launch: Launcher, view: RenderView) -> Arguments:
+def _view(view: RenderView) -> Arguments:
     settings, intrinsics = view.projection, view.projection.intrinsics
     camera = {"viewmat": view.viewmat, "eye": view.eye, "Ks": intrinsics.Ks}
     if intrinsics.lens_parameters is not None:
         camera["lens_parameters"] = intrinsics.lens_parameters
-    numbers = launch.upload(torch.cat([x.flatten() for x in camera.values()]))  # one transfer
     return {
         **lens_arguments(intrinsics),
-        **dict(zip(camera, numbers.split([x.numel() for x in camera.values()]), strict=True)),
+        **{name: tuple(x.flatten().tolist()) for name, x in camera.items()},
         "eps2d": float(settings.eps2d),
         "antialiased": settings.antialiased,
         "channels": view.channels.total,

@@ -5,7 +5,8 @@ import functools
 from splatwise.backends.webgpu.adapters import Adapter, adapters, find_adapter, obstacle
 from splatwise.backends.webgpu.backend import WebGpuBackend
 from splatwise.backends.webgpu.buffers import Buffer
-from splatwise.backends.webgpu.device import Device, DeviceError, Limits, open_device
+from splatwise.backends.webgpu.device import Device, Limits, open_device
+from splatwise.backends.webgpu.errors import DeviceError, DeviceMemoryError
 from splatwise.backends.webgpu.shaders import Kernel, kernel
 
 __all__ = [
@@ -13,6 +14,7 @@ __all__ = [
     "Buffer",
     "Device",
     "DeviceError",
+    "DeviceMemoryError",
     "Kernel",
     "Limits",
     "adapters",

@@ -1,11 +1,10 @@
 """An open adapter: its memory, and a queue of kernels that is sent off when a result is wanted."""
 
 import functools
-import struct
-import threading
-from collections.abc import Iterator
-from contextlib import contextmanager
+from collections.abc import Callable, Iterable, Iterator
+from contextlib import contextmanager, suppress
 from dataclasses import dataclass, replace
+from itertools import accumulate, pairwise
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -13,6 +12,7 @@ from numpy.typing import DTypeLike, NDArray
 
 from splatwise.backends.webgpu.adapters import Adapter, find_adapter
 from splatwise.backends.webgpu.buffers import Buffer, Pool
+from splatwise.backends.webgpu.errors import DeviceError, DeviceMemoryError, Guard
 from splatwise.backends.webgpu.shaders import PARAMS_BYTES, Kernel, Shader
 
 # Whatever the adapter offers, ask for WebGPU's defaults, so that what runs here runs anywhere.
@@ -24,15 +24,9 @@ _PORTABLE = {
     "min-uniform-buffer-offset-alignment": 256,
 }
 _MOST_WORDS = 1 << 28  # in a binding; keeps every index, and the sum of two, far inside 32 bits
-_MOST_QUEUED = 128  # dispatches
+_UNIFORM_BYTES = 128 * 2 * PARAMS_BYTES  # for the dispatches of one submission
+_MOST_KEPT_STAGING = 1 << 26  # bytes
 _MOST_BIND_GROUPS = 2048
-
-
-class DeviceError(RuntimeError, OSError):
-    """The device was lost, ran out of memory, or cannot do what was asked of it.
-
-    Like a full disk, that is the machine's fault, so commands report it without a traceback.
-    """
 
 
 @dataclass(frozen=True)
@@ -48,12 +42,18 @@ class _Pipeline(NamedTuple):
     handle: Any
 
 
+class Dispatch(NamedTuple):
+    pipeline: _Pipeline
+    bind_group: Any
+    blocks: list[Any]
+    params: bytearray
+    groups: int
+
+
 class Device:
     """Any thread may use it. Operations take effect in the order of their calls."""
 
     def __init__(self, adapter: Adapter) -> None:
-        import wgpu
-
         self.adapter = adapter
         self.uploaded = self.downloaded = 0  # bytes, not counting kernels' parameters
         offered = adapter.handle.limits
@@ -63,21 +63,21 @@ class Device:
             offered["max-compute-workgroups-per-dimension"],
             "subgroup" in adapter.handle.features,
         )
-        self._wgpu, self._lock = wgpu, threading.RLock()
+        self._guard = Guard(adapter)
         self._pipelines: dict[tuple[object, ...], _Pipeline] = {}
         self._bind_groups: dict[tuple[object, ...], Any] = {}
         self._pool = Pool(self._allocate, self._bind_groups.clear)
+        self._staging: dict[int, list[Any]] = {}  # idle buffers for downloads, by their bytes
+        self._touched: set[Any] = set()  # the blocks of all that has not been sent
         self._encoder: Any = None
         self._pass: Any = None
         self._queued = bytearray()  # each dispatch's `Params`, and then its `Dispatch`
-        with self._guarded():
+        with self._guard:
             self._device = adapter.handle.request_device_sync(
                 required_features=["subgroup"] if self.limits.subgroups else [],
                 required_limits=_PORTABLE,
             )
-            self._uniforms = self._device.create_buffer(
-                size=_MOST_QUEUED * 2 * PARAMS_BYTES, usage="UNIFORM|COPY_DST"
-            )
+            self._uniforms = self._created(_UNIFORM_BYTES, "UNIFORM|COPY_DST")
 
     @contextmanager
     def restricted(self, **lowered: Any) -> Iterator[None]:
@@ -94,15 +94,18 @@ class Device:
                 f"{self.adapter.name} takes buffers of up to {4 * self.limits.words:,} bytes, "
                 f"and one of {4 * words:,} is needed"
             )
-        with self._guarded():
+        with self._guard:
             return self._pool.take(words, self.limits.words)
 
     def zeros(self, words: int) -> Buffer:
         buffer = self.empty(words)
-        if words:
-            with self._guarded():
-                self._commands().clear_buffer(buffer.lease.block, 0, 4 * words)
+        self.clear(buffer)
         return buffer
+
+    def clear(self, buffer: Buffer) -> None:
+        if buffer.words:
+            with self._guard:
+                self._commands(buffer).clear_buffer(*_place(buffer), 4 * buffer.words)
 
     def upload(self, array: NDArray[Any], into: Buffer | None = None) -> Buffer:
         """The array's bytes in C order, padded to whole words."""
@@ -113,69 +116,98 @@ class Device:
         if len(data) > 4 * len(buffer):
             raise ValueError(f"{len(data)} bytes do not fit in {len(buffer)} words")
         if len(data):
-            with self._guarded():
-                self.flush()  # a write goes ahead of whatever has not been sent
-                self._device.queue.write_buffer(buffer.lease.block, 4 * buffer.start, data)
+            with self._guard:
+                if buffer.lease.block in self._touched:
+                    self.flush()  # a write goes ahead of whatever has not been sent
+                self._device.queue.write_buffer(*_place(buffer), data)
                 self.uploaded += len(data)
         return buffer
 
     def download(self, buffer: Buffer, dtype: DTypeLike = np.float32) -> NDArray[Any]:
         """A flat copy, once all that was queued has run."""
-        if not len(buffer):
-            return np.empty(0, dtype)
-        size = 4 * len(buffer)
-        with self._guarded():
-            staging = self._device.create_buffer(size=size, usage="MAP_READ|COPY_DST")
-            source = buffer.lease.block, 4 * buffer.start
-            self._commands().copy_buffer_to_buffer(*source, staging, 0, size)
+        return self.fetch(buffer)()[0].view(dtype)
+
+    def fetch(self, *buffers: Buffer) -> Callable[[], list[NDArray[np.float32]]]:
+        """Start on flat copies. The function waits for them, but not for what is queued later."""
+        ends = [*accumulate(4 * len(buffer) for buffer in buffers)]
+        if not ends[-1]:
+            return lambda: [np.empty(0, np.float32) for _ in buffers]
+        if ends[-1] > 4 * self.limits.words and len(buffers) > 1:
+            parts = [*map(self.fetch, buffers)]
+            return lambda: [part()[0] for part in parts]
+        size = 1 << (ends[-1] - 1).bit_length() if ends[-1] <= _MOST_KEPT_STAGING else ends[-1]
+        with self._guard:
+            spare = self._staging.setdefault(size, []) if size <= _MOST_KEPT_STAGING else []
+            staging = spare.pop() if spare else self._created(size, "MAP_READ|COPY_DST")
+            for buffer, end in zip(buffers, ends, strict=True):
+                if count := 4 * len(buffer):
+                    commands = self._commands(buffer)
+                    commands.copy_buffer_to_buffer(*_place(buffer), staging, end - count, count)
             self.flush()
-            staging.map_sync("READ_NOSYNC")
-            data = staging.read_mapped()
-            staging.destroy()
-            self.downloaded += size
-        return np.frombuffer(data, dtype)
+            mapped = staging.map_async("READ_NOSYNC")
+
+        def wait() -> list[NDArray[np.float32]]:
+            with self._guard:
+                mapped.sync_wait()
+                data = np.frombuffer(staging.read_mapped(0, ends[-1]), np.float32)
+                staging.unmap()
+                spare.append(staging)
+                self.downloaded += ends[-1]
+            return [data[start // 4 : end // 4] for start, end in pairwise([0, *ends])]
+
+        return wait
 
     def copy(self, source: Buffer, target: Buffer) -> None:
         """Between two allocations."""
         if len(source):
-            ends = source.lease.block, 4 * source.start, target.lease.block, 4 * target.start
-            with self._guarded():
-                self._commands().copy_buffer_to_buffer(*ends, 4 * len(source))
+            with self._guard:
+                commands = self._commands(source, target)
+                commands.copy_buffer_to_buffer(*_place(source), *_place(target), 4 * len(source))
 
     def run(self, kernel: Kernel, groups: int, /, **arguments: Any) -> None:
         """Queue so many workgroups. The arguments are buffers and parameters; None is left out."""
-        if not groups:
-            return
-        buffers = {name: x for name, x in arguments.items() if isinstance(x, Buffer)}
+        if groups:
+            self.dispatch([self.prepare(kernel, groups, arguments)])
+
+    def prepare(self, kernel: Kernel, groups: int, arguments: dict[str, Any]) -> Dispatch:
+        buffers = {name: x for name, x in arguments.items() if type(x) is Buffer}
         values = {name: x for name, x in arguments.items() if x is not None and name not in buffers}
-        with self._guarded():
+        with self._guard:
             pipeline = self._pipeline(kernel, tuple(buffers))
             bind_group = self._bind_group(pipeline, list(buffers.values()))
-            params = pipeline.shader.pack(values)
-            for first in range(0, groups, self.limits.groups):
-                if len(self._queued) == self._uniforms.size:
-                    self.flush()
-                if self._pass is None:
-                    self._pass = self._commands().begin_compute_pass()
-                offset = len(self._queued)
-                self._queued += params + struct.pack("<I", first).ljust(PARAMS_BYTES, b"\0")
-                self._pass.set_pipeline(pipeline.handle)
-                self._pass.set_bind_group(0, bind_group, [offset, offset + PARAMS_BYTES])
-                self._pass.dispatch_workgroups(min(groups - first, self.limits.groups))
+        blocks = [x.lease.block for x in buffers.values()]
+        return Dispatch(pipeline, bind_group, blocks, pipeline.shader.pack(values), groups)
+
+    def dispatch(self, dispatches: Iterable[Dispatch]) -> None:
+        most = self.limits.groups
+        with self._guard:
+            for pipeline, bind_group, blocks, params, groups in dispatches:
+                for first in range(0, groups, most):
+                    if len(self._queued) == _UNIFORM_BYTES:
+                        self.flush()
+                    if self._pass is None:
+                        self._pass = self._commands().begin_compute_pass()
+                    offset = len(self._queued)
+                    self._queued += params + first.to_bytes(PARAMS_BYTES, "little")
+                    self._touched.update(blocks)
+                    self._pass.set_pipeline(pipeline.handle)
+                    self._pass.set_bind_group(0, bind_group, (offset, offset + PARAMS_BYTES))
+                    self._pass.dispatch_workgroups(min(groups - first, most))
 
     def flush(self) -> None:
         """Start on what is queued, without waiting for it."""
-        with self._guarded():
+        with self._guard:
             if self._encoder is None:
                 return
             encoder, queued = self._commands(), self._queued
-            self._encoder, self._queued = None, bytearray()
+            self._encoder, self._queued, self._touched = None, bytearray(), set()
             if queued:
                 self._device.queue.write_buffer(self._uniforms, 0, queued)
             self._device.queue.submit([encoder.finish()])
 
-    def _commands(self) -> Any:
+    def _commands(self, *touched: Buffer) -> Any:
         """The encoder, outside any compute pass."""
+        self._touched.update(x.lease.block for x in touched)
         if self._pass is not None:
             ending, self._pass = self._pass, None
             ending.end()
@@ -184,7 +216,15 @@ class Device:
         return self._encoder
 
     def _allocate(self, words: int) -> Any:
-        return self._device.create_buffer(size=4 * words, usage="STORAGE|COPY_SRC|COPY_DST")
+        return self._created(4 * words, "STORAGE|COPY_SRC|COPY_DST")
+
+    def _created(self, size: int, usage: str) -> Any:
+        with suppress(DeviceMemoryError), self._guard:
+            return self._device.create_buffer(size=size, usage=usage)
+        self._pool.trim(0)
+        self.flush()
+        self._device.queue.on_submitted_work_done_sync()  # only then does the driver free them
+        return self._device.create_buffer(size=size, usage=usage)
 
     def _pipeline(self, kernel: Kernel, buffers: tuple[str, ...]) -> _Pipeline:
         key = kernel, buffers
@@ -205,7 +245,7 @@ class Device:
 
     def _bind_group(self, pipeline: _Pipeline, buffers: list[Buffer]) -> Any:
         """Each binding runs to its block's end, so that a group serves again as sizes drift."""
-        key = pipeline.layout, *((x.lease.block, x.start if len(x) else 0) for x in buffers)
+        key = pipeline.layout, *((x.lease.block, x.start if x.words else 0) for x in buffers)
         if key not in self._bind_groups:
             if len(self._bind_groups) == _MOST_BIND_GROUPS:
                 self._bind_groups.clear()
@@ -221,23 +261,9 @@ class Device:
             )
         return self._bind_groups[key]
 
-    @contextmanager
-    def _guarded(self) -> Iterator[None]:
-        with self._lock:
-            try:
-                yield
-            except DeviceError:
-                raise
-            except (self._wgpu.GPUError, RuntimeError) as error:
-                raise DeviceError(self._explain(error)) from error
 
-    def _explain(self, error: Exception) -> str:
-        name, text = f"the WebGPU device {self.adapter.name}", str(error).strip()
-        if isinstance(error, self._wgpu.GPUOutOfMemoryError) or "enough memory" in text.lower():
-            return f"{name} is out of memory"
-        if "lost" in text.lower():
-            return f"{name} was lost: its driver was reset, or it was removed"
-        return f"{name} failed: {text}"
+def _place(buffer: Buffer) -> tuple[Any, int]:
+    return buffer.lease.block, 4 * buffer.start
 
 
 def open_device(name: str = "") -> Device:

@@ -75,11 +75,17 @@ class Shader:
         """`Params`. Fields that are not given are zero, and a vector or array is a sequence."""
         packed = bytearray(PARAMS_BYTES)
         for name, value in values.items():
-            if name not in self._fields:
-                raise TypeError(f"{self._file} has no parameter {name}")
-            offset, layout = self._fields[name]
-            layout.pack_into(packed, offset, *(value if layout.size > 4 else [value]))
+            self.set(packed, name, value)
         return packed
+
+    def set(self, packed: bytearray, name: str, value: Any) -> None:
+        if name not in self._fields:
+            raise TypeError(f"{self._file} has no parameter {name}")
+        offset, layout = self._fields[name]
+        if layout.size > 4:
+            layout.pack_into(packed, offset, *value)
+        else:
+            layout.pack_into(packed, offset, value)
 
 
 def _lines(file: str, conditions: Mapping[str, object], included: set[str]) -> Iterator[str]:

@@ -54,6 +54,7 @@ struct Pack : Kernel {
 };
 
 // Without `slot_ends` it counts, and with them it lists. It is one compiled loop, so the two agree.
+// Slots that are left over get the tile after the last. If there are too few, all of them do.
 template <class Footprint, int kHeld, class Tile>
 struct Bin : Kernel {
   int64 count;
@@ -64,12 +65,20 @@ struct Bin : Kernel {
   const int64* order;  // the rows by depth; the next two are in this order
   int* counts;
   const int64* slot_ends;  // the running sum of the counts
+  int64 capacity;          // of the next two
   Tile* slot_tiles;
   int* slot_rows;
 
   SW_INLINE void run() const {
     const int64 rank = global_id();
     if (rank >= count) return;
+    if (slot_ends) {
+      const bool fits = slot_ends[count - 1] <= capacity;
+      for (int64 slot = (fits ? slot_ends[count - 1] : 0) + rank; slot < capacity; slot += count) {
+        slot_tiles[slot] = images * down * across;
+      }
+      if (!fits) return;
+    }
     const int row = order[rank], room = slot_ends ? counts[rank] : 0;
     const int64 first_slot = slot_ends ? slot_ends[rank] - room : 0;
     const int top = image_of(row, starts, images) * down;
@@ -92,7 +101,7 @@ struct Bin : Kernel {
 
 // A thread for each value of each splat.
 struct AddSlots : Kernel {
-  int64 count;
+  int64 count, capacity;
   int values;
   const int64 *order, *slot_ends;
   const float* slot_sums;
@@ -102,7 +111,8 @@ struct AddSlots : Kernel {
     const int64 rank = global_id() / values, value = global_id() % values;
     if (rank >= count) return;
     float sum = 0;
-    for (int64 slot = rank ? slot_ends[rank - 1] : 0, end = slot_ends[rank]; slot < end; ++slot) {
+    const int64 end = slot_ends[rank] <= capacity ? slot_ends[rank] : 0;
+    for (int64 slot = rank ? slot_ends[rank - 1] : 0; slot < end; ++slot) {
       sum += slot_sums[slot * values + value];
     }
     sums[order[rank] * values + value] = sum;

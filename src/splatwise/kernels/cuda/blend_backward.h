@@ -33,6 +33,8 @@ struct BlendBackward : Frame<Footprint, kChannels, kRagged> {
   static constexpr int kRound = kOrdered ? splats_in_round(kValues) : kLanes;
   static constexpr bool kFolds =
       kReduction == Reduction::kFolding && Footprint::kFolds && kValues >= 8 && kValues <= 16;
+  // Without the rows, RGB with absgrad takes 24 KiB in the fixed order: a quarter of an sm_86's.
+  static constexpr bool kNeedsRows = !kOrdered || !Base::kHeld;
   static constexpr int kBlocksPerSm = kValues <= 12 && !kSurface ? 4 : kValues <= 48 ? 2 : 1;
 
   const float *d_image, *d_alpha, *d_distortion, *d_median;
@@ -40,8 +42,11 @@ struct BlendBackward : Frame<Footprint, kChannels, kRagged> {
 
   struct Staged {
     Splat splats[kBatch];
-    int rows[kBatch], slots[kOrdered ? kBatch : 1];
+    int ids[kNeedsRows + kOrdered][kBatch];
     float totals[kOrdered ? kWarps : 1][kOrdered ? kRound * kValues : 1];
+
+    SW_INLINE int& row(int i) { return ids[0][i]; }
+    SW_INLINE int& slot(int i) { return ids[kNeedsRows][i]; }
   };
 
   struct State {
@@ -108,8 +113,8 @@ struct BlendBackward : Frame<Footprint, kChannels, kRagged> {
   SW_INLINE void stage(Staged& staged, int position) const {
     const int slot = this->slot_at(position), row = this->slot_rows[slot];
     staged.splats[thread_id()] = this->records[row];
-    staged.rows[thread_id()] = row;
-    if constexpr (kOrdered) staged.slots[thread_id()] = slot;
+    if constexpr (kNeedsRows) staged.row(thread_id()) = row;
+    if constexpr (kOrdered) staged.slot(thread_id()) = slot;
   }
 
   // Over the staged splats `first` + each bit of `todo`.
@@ -124,7 +129,7 @@ struct BlendBackward : Frame<Footprint, kChannels, kRagged> {
         if constexpr (kOrdered) {
           staged.totals[warp_id()][(splat - first) * kValues + value] = total;
         } else {
-          atomic_add(sums + int64(staged.rows[splat]) * kValues + value, total);
+          atomic_add(sums + int64(staged.row(splat)) * kValues + value, total);
         }
       });
     };
@@ -149,7 +154,7 @@ struct BlendBackward : Frame<Footprint, kChannels, kRagged> {
     }
   }
 
-  SW_INLINE Step unblend(const Staged& staged, int base, int i, State& s) const {
+  SW_INLINE Step unblend(Staged& staged, int base, int i, State& s) const {
     constexpr int kLast = kChannels - 1;
     const Splat splat = staged.splats[i];
     const auto sample = Footprint::sample(splat.shape, splat.log2_opacity, s.pixel);
@@ -157,7 +162,7 @@ struct BlendBackward : Frame<Footprint, kChannels, kRagged> {
     auto sums = Footprint::Sums::zero();
     auto d_color = Floats<kChannels>::zero();
     if (blended) {
-      const int row = staged.rows[i];
+      const int row = kNeedsRows ? staged.row(i) : 0;
       const float alpha = Base::alpha_of(sample.log2_alpha);
       const float transmittance = s.transmittance / (1.0f - alpha), weight = alpha * transmittance;
       const float z = sample.depth(this->color(splat, row, kLast));
@@ -186,7 +191,7 @@ struct BlendBackward : Frame<Footprint, kChannels, kRagged> {
         sum += staged.totals[warp][i];
         staged.totals[warp][i] = 0;
       }
-      if (sum != 0) sums[int64(staged.slots[first + i / kValues]) * kValues + i % kValues] = sum;
+      if (sum != 0) sums[int64(staged.slot(first + i / kValues)) * kValues + i % kValues] = sum;
     }
     sync_block();
   }

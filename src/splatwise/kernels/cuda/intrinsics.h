@@ -6,6 +6,13 @@
 #define SW_KERNEL(threads, blocks_per_sm) \
   extern "C" __global__ void __launch_bounds__(threads, blocks_per_sm)
 
+// A parameter whose address is taken is otherwise copied for each thread.
+#if __CUDA_ARCH__ >= 700
+#define SW_IN_PLACE __grid_constant__
+#else
+#define SW_IN_PLACE
+#endif
+
 namespace splatwise {
 
 constexpr unsigned kEveryLane = 0xFFFFFFFF;

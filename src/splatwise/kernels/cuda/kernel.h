@@ -24,6 +24,14 @@ struct Pointer {
   }
 };
 
+// A tuple of Python's, which lies among the launch's parameters.
+template <int N>
+struct Numbers {
+  float at[N];
+
+  SW_INLINE operator const float*() const { return at; }
+};
+
 SW_INLINE int lane_id() { return unsigned(thread_id()) % kLanes; }
 SW_INLINE int warp_id() { return unsigned(thread_id()) / kLanes; }
 SW_INLINE int64 global_id() { return int64(block_id()) * kThreads + thread_id(); }

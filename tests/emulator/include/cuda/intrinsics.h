@@ -5,6 +5,7 @@
 
 #define SW_DEVICE inline __attribute__((always_inline))
 #define SW_KERNEL(threads, blocks_per_sm) static void
+#define SW_IN_PLACE
 #define SW_HERE simt::Site site = {__builtin_FILE(), __builtin_LINE()}
 
 // CUDA declares these without a header.
