@@ -67,7 +67,7 @@ def _steps(capture: splatwise.Capture, count: int) -> list[float]:
             raise StopIteration
 
     try:
-        trainer.train(note)
+        trainer.train(note, late=True)
     except StopIteration:
         return clock[first:]
     raise ValueError(f"{count} steps are too many")

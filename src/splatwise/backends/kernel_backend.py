@@ -65,5 +65,8 @@ class KernelBackend(Generic[L]):
     def most_gaussians(self, pixels: int, channels: int) -> int:
         return sys.maxsize  # it draws in parts if it must
 
+    def memory(self) -> int | None:
+        return None
+
     def hold(self, state: State) -> Stepper:
         return TensorStepper(self, state)

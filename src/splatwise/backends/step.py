@@ -7,7 +7,7 @@ own affair.
 
 from collections.abc import Sequence
 from dataclasses import dataclass, field
-from functools import cached_property
+from functools import lru_cache
 from typing import NamedTuple, Protocol
 
 import numpy as np
@@ -56,29 +56,30 @@ class RenderView:
     batch: int = 1  # the views in its step; with more than one, `Stepper.adam` ends that step
     ranks: Ranks = field(default_factory=Ranks)  # that share the model
 
-    @cached_property
-    def camtoworld(self) -> Tensor:
-        """[4, 4] float64."""
-        return torch.from_numpy(np.linalg.inv(self.viewmat.double().numpy()))
-
-    @cached_property
+    @property
     def eye(self) -> Tensor:
-        return self.camtoworld[:3, 3].float()
+        return _eye(self.viewmat.float().numpy().tobytes())
 
     def camera_gradients(self, d_camera: Tensor) -> tuple[Tensor, Tensor]:
         """Those of the view matrix [4, 4] and of K [3, 3], from `ViewResult.d_camera`."""
         rotation, translation, (fx, fy, cx, cy), eye = np.split(d_camera.numpy(), [9, 12, 16])
-        inverse, d_viewmat = self.camtoworld.numpy(), np.zeros((4, 4))
+        inverse, d_viewmat = np.linalg.inv(self.viewmat.double().numpy()), np.zeros((4, 4))
         d_viewmat[:3] = np.column_stack([rotation.reshape(3, 3), translation])
         d_viewmat[:3] -= np.outer(eye @ inverse[:3, :3], inverse[:, 3])  # the eye is -R^-1 t
         d_K = np.array([[fx, 0, cx], [0, fy, cy], [0, 0, 0]])
         return torch.from_numpy(d_viewmat).float(), torch.from_numpy(d_K).float()
 
 
+@lru_cache(4096)  # each photo comes round again
+def _eye(viewmat: bytes) -> Tensor:
+    camtoworld = np.linalg.inv(np.frombuffer(viewmat, np.float32).reshape(4, 4).astype(np.float64))
+    return torch.from_numpy(camtoworld[:3, 3].astype(np.float32))
+
+
 class LossTarget(NamedTuple):
     """L1 + SSIM against a photo, with the built-in image modules, as a loss kernel takes them."""
 
-    photo: Tensor  # [H, W, 3 or 4] uint8 on the CPU; it must never change, as it may be cached
+    photo: Tensor  # [H, W, 3 or 4] uint8 on the CPU, perhaps a view; it must never change
     l1_weight: float
     ssim_weight: float
     masked: bool = False  # whether a fourth channel is a weight, in place of premultiplied alpha
@@ -113,7 +114,9 @@ class Drawing(Protocol):
 
 
 class Stepper(Protocol):
-    size: int  # Gaussians
+    @property
+    def size(self) -> int:
+        """Gaussians."""
 
     def read(self, name: str) -> Tensor:
         """One field of `State`, which may be a copy."""
@@ -131,6 +134,9 @@ class Stepper(Protocol):
 class TrainingBackend(Backend, Protocol):
     def most_gaussians(self, pixels: int, channels: int) -> int:
         """That it can take a step with; 0 if the image itself is too large."""
+
+    def memory(self) -> int | None:
+        """The bytes of its device, or None if it computes in the host's."""
 
     def hold(self, state: State) -> Stepper:
         """The state is the stepper's from now on."""

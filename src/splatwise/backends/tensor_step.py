@@ -17,10 +17,11 @@ from splatwise.backends.interface import (
     RasterInputs,
     RasterSettings,
 )
+from splatwise.backends.photos import pixels_on
 from splatwise.backends.rows import Rows, spread
 from splatwise.backends.state import State, Update
 from splatwise.backends.step import LossTarget, RenderView, ScreenSplats, ViewResult
-from splatwise.core.buffers import new_empty
+from splatwise.core.buffers import new_empty, product
 from splatwise.core.pictures import to_floats
 
 GradientSums = tuple[Tensor, Tensor]  # shaped like `State.values` and `State.sh`
@@ -82,7 +83,7 @@ class TensorStepper:
 
     def has_kernel_for(self, view: RenderView, target: LossTarget) -> bool:
         exposes_background = target.gains is not None and view.background is not None
-        return target.photo.shape[2] == 3 or not (target.masked or exposes_background)
+        return target.photo.shape[2] == 3 or target.masked or not exposes_background
 
     def draw(self, view: RenderView) -> "_Drawing":
         return _Drawing(self, view)
@@ -141,12 +142,17 @@ class _Drawing:
         return score, d_image
 
     def _compared(self, image: Tensor, target: LossTarget) -> tuple[Tensor, Tensor | None]:
-        image = image.detach().requires_grad_()
-        photo = _over(target.photo.to(image.device, non_blocking=True)[None], self._view.background)
+        pixels, weights = pixels_on(image.device, target.photo)[None], None
+        if target.masked and pixels.shape[-1] == 4:
+            weights = to_floats(pixels[..., 3:].expand_as(image))
+            image, photo = product(image, weights), to_floats(pixels[..., :3]).mul_(weights)
+        else:
+            photo = _over(pixels, self._view.background)
         (score,), pullback = self._stepper.backend.l1_ssim_loss(
-            image, photo, target.l1_weight, target.ssim_weight
+            image.detach().requires_grad_(), photo, target.l1_weight, target.ssim_weight
         )
-        return score, pullback(torch.ones_like(score))[0]
+        d_image = pullback(torch.ones_like(score))[0]
+        return score, d_image if d_image is None or weights is None else product(d_image, weights)
 
     def _screen(self, d: Gradients) -> ScreenSplats:
         (inputs, raster, *_), (d_means2d, d_shapes, *_, absgrads) = self._splats, d

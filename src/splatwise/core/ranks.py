@@ -59,7 +59,7 @@ class Ranks:
         return self.join([tensor[None]])[0].sum(0)
 
     def largest(self, value: int) -> int:
-        return int(self.collect(value).max())
+        return int(self.collect(value).max()) if self.count > 1 else value
 
     @contextmanager
     def together(self) -> Iterator[None]:

@@ -10,6 +10,7 @@ from torch.nn.functional import pad
 
 from splatwise.backends.state import ROW, State, Statistic, from_rows, to_rows
 from splatwise.backends.step import Stepper, TrainingBackend
+from splatwise.backends.step_queue import StepQueue
 from splatwise.core.splats import Splats
 from splatwise.training.adam import adam_step
 from splatwise.training.tables import selected, with_room
@@ -42,7 +43,7 @@ class GaussianModel:
     def __init__(self, splats: Splats, cap: int = 0) -> None:
         """`cap` is how many Gaussians it may come to have, if that is known."""
         self.sh_degree, self.flat, self.origin = splats.sh_degree, splats.flat, splats.origin
-        self._cap = cap
+        self._cap, self._pairs = cap, 0
         scales = pad(splats.log_scales, (0, int(splats.flat)), value=_NO_THICKNESS)
         values, sh = to_rows(named(splats) | {"scales": scales})
         count = len(values)
@@ -127,12 +128,16 @@ class GaussianModel:
     def state(self) -> State:
         """The tensors themselves, free to be changed."""
         if not isinstance(self._held, State):
-            self._held = State._make(map(self._held.read, State._fields))
+            state = State._make(map(self._held.read, State._fields))
+            self._pairs = self._held.pairs if isinstance(self._held, StepQueue) else 0
+            self._held = state
         return self._held
 
     def stepper(self, backend: TrainingBackend) -> Stepper:
         if isinstance(self._held, State):
             self._held = backend.hold(self._held)
+            if isinstance(self._held, StepQueue):
+                self._held.pairs = self._pairs
         return self._held
 
     def parameters(self) -> dict[str, Tensor]:

@@ -6,6 +6,7 @@ from functools import cached_property
 import torch
 from torch import Tensor
 
+from splatwise.backends.photos import pixels_on
 from splatwise.core.camera import Camera
 from splatwise.core.pictures import to_floats
 
@@ -25,7 +26,7 @@ class Sample:
     """
 
     camera: Camera
-    pixels: Tensor  # [H, W, 3 or 4] uint8 on the CPU, which must not be changed
+    pixels: Tensor  # [H, W, 3 or 4] uint8 on the CPU, perhaps a view; it must not be changed
     device: torch.device  # of the render
     index: int = 0
     name: str = ""
@@ -48,4 +49,4 @@ class Sample:
 
     @cached_property
     def _on_device(self) -> Tensor:
-        return self.pixels.to(self.device, non_blocking=True)
+        return pixels_on(self.device, self.pixels)

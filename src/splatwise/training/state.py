@@ -21,7 +21,7 @@ from splatwise.training.photo_cache import Wanted
 from splatwise.training.plan import Plan
 from splatwise.training.recipes import RECIPES
 from splatwise.training.sample import Sample
-from splatwise.training.step import StepInputs, StepResult, train_step
+from splatwise.training.step import LateResult, StepInputs, StepResult, train_step
 from splatwise.training.striding import strided
 
 
@@ -57,7 +57,7 @@ class TrainState:
             chosen.append((index, size))
         return chosen
 
-    def step(self, step: int, photos: Sequence[tuple[int, Tensor]]) -> StepResult:
+    def step(self, step: int, photos: Sequence[tuple[int, Tensor]]) -> StepResult | LateResult:
         """Learn from the `wanted` photos, each with its view's index, as `Matting.decode` gives."""
         parts, config, densifier = self.parts, self._config, self.parts.densifier
         numbered = enumerate(photos, step * config.batch_size)
@@ -83,6 +83,9 @@ class TrainState:
                 parts.after_step(step)
                 densifier.observe(rates, [sample.camera for sample in samples], result.screens)
                 densifier.after_step(self.model, step)
+        if self._ranks.count == 1:
+            self._total = len(self.model)
+            return result
         totals = self._ranks.collect(len(self.model), result.not_finite).sum(0)
         self._total, not_finite = totals.tolist()
         return StepResult(result.loss, not_finite)

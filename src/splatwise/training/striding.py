@@ -15,7 +15,7 @@ from splatwise.core.camera import Camera
 
 
 def strided(camera: Camera, pixels: Tensor, stride: int, turn: int) -> tuple[Camera, Tensor]:
-    """Those of `pixels` [H, W, C] uint8, with their camera. stride² turns take each pixel once.
+    """A view of `pixels` [H, W, C] uint8, and its camera. stride² turns take each pixel once.
 
     The photo may have been resized from the camera's own size.
     """
@@ -24,8 +24,7 @@ def strided(camera: Camera, pixels: Tensor, stride: int, turn: int) -> tuple[Cam
         return camera.resized(width, height), pixels
     # Diagonally, so that successive turns share neither rows nor columns.
     left, top = turn % stride, (turn + turn // stride) % stride
-    planes = pixels.numpy()[top::stride, left::stride].transpose(2, 0, 1)
-    picked = torch.from_numpy(np.stack(list(planes), -1))  # thrice as fast as a pixel at a time
+    picked = pixels[top::stride, left::stride]
 
     K = camera.K.numpy() * np.array([[width / camera.width], [height / camera.height], [1]])
     K[:2, 2] += stride / 2 - 0.5 - np.array([left, top])  # a pixel's centre is at +0.5

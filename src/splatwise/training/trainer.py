@@ -8,7 +8,7 @@ from collections.abc import Callable, Mapping, Sequence
 from contextlib import AbstractContextManager, nullcontext
 from dataclasses import dataclass, replace
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 import torch
 from torch import Tensor
@@ -50,6 +50,7 @@ from splatwise.training.schedules import Schedule
 from splatwise.training.split import split_for
 from splatwise.training.start import sky_for, starting_splats, with_init, with_shell
 from splatwise.training.state import TrainState
+from splatwise.training.step import LateResult, StepResult
 from splatwise.training.step.backend_selection import Workload, choose_backend, describe_backend
 from splatwise.training.step.planes import PlaneLayout
 from splatwise.training.viewpoints import Viewpoints
@@ -69,6 +70,13 @@ class StepReport:
     not_finite: int  # gradients of Gaussians that were not finite and were held back, so far
     seconds: float  # spent in steps, so far
     scores: dict[str, Any] | None  # as from `Trainer.evaluate`, at the config's `eval_steps`
+
+
+class _Taken(NamedTuple):
+    step: int
+    gaussians: int
+    seconds: float
+    result: StepResult | LateResult
 
 
 class Trainer:
@@ -137,6 +145,7 @@ class Trainer:
             return matting.matted(views[index], evened)
 
         self._photos = PhotoCache(decode, cache_budget(config))
+        self._unreported: deque[_Taken] = deque()
         self._upcoming: deque[list[Wanted]] = deque()  # from step `steps_done` on
 
     @property
@@ -180,50 +189,46 @@ class Trainer:
 
     def step(self) -> float:
         """Learn from the next photos, and return the loss on them."""
-        if self.steps_done == self.plan.steps:
-            raise ValueError(f"All {self.plan.steps} steps have been taken.")
-        start = time.perf_counter()
-        self._look_ahead()
-        photos = [(wanted[0], self._photos.take(wanted)) for wanted in self._upcoming[0]]
-        with self._backend():
-            result = self._train_state.step(self.steps_done, photos)
-        self._upcoming.popleft()
-        if self.num_gaussians > (self.config.max_gaussians or self.num_gaussians):
-            warnings.warn("the densifier has grown the model past max_gaussians", stacklevel=2)
-        self.steps_done += 1
-        self._not_finite += result.not_finite
-        self.seconds += time.perf_counter() - start
-        return result.loss
+        self._take_step()
+        return self._reports(wait=True)[-1].loss
 
     def train(
         self,
         callback: Callable[[StepReport], object] | None = None,
         *,
         checkpoint: AnyPath | None = None,
+        late: bool = False,
     ) -> Splats:
         """Take the steps that remain, calling `callback` after each, and return the model.
 
         The file `checkpoint`, if given, is written every `config.checkpoint_every` steps and every
         few minutes, and on Ctrl-C, SIGTERM or SIGHUP, which then take their usual course.
+
+        With `late`, the callback may hear of a step when up to 16 more have been taken, so that
+        a GPU never stands idle for it.
         """
         autosave = Autosave(self.config.checkpoint_every)
         while self.steps_done < self.plan.steps:  # again if the caller's handler lets us go on
             if checkpoint is None:
-                self._reported_step(callback)
+                self._take_step()
+                self._report(callback, late)
                 continue
             with HeldSignals() as signals:
                 stopping = False
                 while self.steps_done < self.plan.steps and not stopping:
-                    self._reported_step(callback)
+                    self._take_step()
+                    self._report(callback, late)
                     stopping = signals.came()
                     if stopping or autosave.is_due(self.steps_done):
+                        self._report(callback, late=False)
                         with autosave.saving():
                             self.save(checkpoint)
         return self.splats()
 
     def save(self, path: AnyPath) -> None:
         """Write a checkpoint, whole or not at all."""
-        progress = self.steps_done, self.seconds, self._not_finite
+        not_finite = self._not_finite + sum(x.result.not_finite for x in self._unreported)
+        progress = self.steps_done, self.seconds, not_finite
         header = Header(*progress, self.config, self.plan, self._provenance.inputs)
         state = self._train_state.arrays() if self.steps_done else ()
         with self._ranks.together():
@@ -261,12 +266,45 @@ class Trainer:
                 lpips=lpips,
             )
 
-    def _reported_step(self, callback: Callable[[StepReport], object] | None) -> None:
-        loss = self.step()
-        scores = self.evaluate() if self.steps_done in self.config.eval_steps else None
-        if callback:
-            totals = self.num_gaussians, self._not_finite, self.seconds
-            callback(StepReport(self.steps_done, loss, *totals, scores))
+    def _take_step(self) -> None:
+        if self.steps_done == self.plan.steps:
+            raise ValueError(f"All {self.plan.steps} steps have been taken.")
+        start = time.perf_counter()
+        self._look_ahead()
+        photos = [(wanted[0], self._photos.take(wanted)) for wanted in self._upcoming[0]]
+        with self._backend():
+            result = self._train_state.step(self.steps_done, photos)
+        self._upcoming.popleft()
+        if self.num_gaussians > (self.config.max_gaussians or self.num_gaussians):
+            warnings.warn("the densifier has grown the model past max_gaussians", stacklevel=3)
+        self.steps_done += 1
+        self.seconds += time.perf_counter() - start
+        self._unreported.append(_Taken(self.steps_done, self.num_gaussians, self.seconds, result))
+
+    def _reports(self, wait: bool) -> list[StepReport]:
+        """Those of all the unreported steps, or without `wait` of those that have ended."""
+        reports = []
+        while self._unreported and (wait or self._unreported[0].result.ready):
+            step, gaussians, seconds, result = self._unreported.popleft()
+            start = time.perf_counter()
+            self._not_finite += result.not_finite
+            self.seconds += time.perf_counter() - start
+            seconds = seconds if self._unreported else self.seconds
+            reports.append(
+                StepReport(step, result.loss, gaussians, self._not_finite, seconds, None)
+            )
+        return reports
+
+    def _report(self, callback: Callable[[StepReport], object] | None, late: bool) -> None:
+        scored, is_last = (
+            self.steps_done in self.config.eval_steps,
+            self.steps_done == self.plan.steps,
+        )
+        for report in self._reports(wait=scored or is_last or not (late or callback is None)):
+            if scored and report.step == self.steps_done:
+                report = replace(report, scores=self.evaluate())
+            if callback:
+                callback(report)
 
     def _look_ahead(self) -> None:
         steps = 1 + max(1, _PHOTOS_AHEAD // self.config.batch_size)

@@ -7,10 +7,8 @@ from typing import NamedTuple
 
 import torch
 
-from splatwise.backends.cuda import l1_ssim, projection, shading, splitting, training
+from splatwise.backends.cuda.backend import CudaBackend
 from splatwise.backends.cuda.launch import Launcher
-from splatwise.backends.kernel_backend import KernelBackend, Stages
-from splatwise.backends.reference import pairs
 
 
 class Platform(NamedTuple):
@@ -57,24 +55,8 @@ def _driver(device: torch.device) -> Launcher:
 platform = Platform("cuda", _obstacle, _devices, _driver)
 
 
-def load(device: torch.device, ordered: bool) -> KernelBackend[Launcher]:
+def load(device: torch.device, ordered: bool) -> CudaBackend:
     return _backend(platform.launcher(device), ordered)
 
 
-@functools.cache
-def _backend(launcher: Launcher, ordered: bool) -> KernelBackend[Launcher]:
-    stages = Stages[Launcher](
-        cull=projection.cull,
-        project=projection.project,
-        localize=projection.localize,
-        cast_rays=projection.cast_rays,
-        shade=shading.shade,
-        composite=functools.partial(splitting.composite, ordered=ordered),
-        trace=splitting.trace,
-        list_pairs=lambda _, *given: pairs.list_pairs(*given),  # mostly torch's sort
-        l1_ssim_loss=l1_ssim.l1_ssim_loss,
-        preprocess=training.preprocess,
-        adam=training.adam,
-        coefficient_types=tuple(shading.COEFFICIENT_TYPES),
-    )
-    return KernelBackend("cuda:ordered" if ordered else "cuda", launcher, stages)
+_backend = functools.cache(CudaBackend)

@@ -8,35 +8,55 @@ from splatwise.backends.interface import Gradients, Stage
 _PATCH_WIDTH, _PATCH_HEIGHT = 32, 16
 
 
+class Comparison:
+    """`scores` add up to the loss. With `slopes`, it also has a gradient by the image."""
+
+    def __init__(
+        self,
+        launch: Launcher,
+        image: Tensor,
+        target: Tensor,
+        l1_weight: float,
+        ssim_weight: float,
+        slopes: bool,
+    ) -> None:
+        images, height, width, channels = self._shape = image.shape
+        self._launch = launch
+        self._blocks = images * -(-width // _PATCH_WIDTH) * -(-height // _PATCH_HEIGHT)
+        self._arguments: Arguments = {
+            "width": width,
+            "height": height,
+            "channels": channels,
+            "l1_weight": l1_weight / image.numel(),
+            "ssim_weight": ssim_weight / image.numel(),
+            "image": image,
+            "target": target,
+            "slopes": launch.empty(3, *image.shape) if slopes else None,
+        }
+        self.scores = launch.empty(self._blocks * WARPS)
+        launch("l1_ssim", "L1Ssim", self._blocks, **self._arguments, scores=self.scores)
+
+    def gradient(self, d_score: Tensor | tuple[float], weights: Tensor | None = None) -> Tensor:
+        d_image = self._launch.empty(*self._shape)
+        given = self._arguments | {"d_score": d_score, "weights": weights, "d_image": d_image}
+        self._launch("l1_ssim", "L1SsimBackward", self._blocks, **given)
+        return d_image
+
+
 def l1_ssim_loss(
     launch: Launcher, image: Tensor, target: Tensor, l1_weight: float, ssim_weight: float
 ) -> Stage:
-    images, height, width, channels = image.shape
-    blocks = images * -(-width // _PATCH_WIDTH) * -(-height // _PATCH_HEIGHT)
-    settings: Arguments = {"width": width, "height": height, "channels": channels}
-    settings |= {"l1_weight": l1_weight / image.numel(), "ssim_weight": ssim_weight / image.numel()}
+    def compared(x: Tensor, y: Tensor) -> Comparison:
+        return Comparison(launch, x, y, l1_weight, ssim_weight, slopes=x.requires_grad)
 
-    def score(x: Tensor, y: Tensor) -> tuple[Tensor, Arguments]:
-        """The score, and what its gradient with respect to x starts from."""
-        slopes = launch.empty(3, *x.shape) if x.requires_grad else None
-        arguments = settings | {"image": x, "target": y, "slopes": slopes}
-        scores = launch.empty(blocks * WARPS)
-        launch("l1_ssim", "L1Ssim", blocks, **arguments, scores=scores)
-        return scores.sum(), arguments
-
-    def gradient(arguments: Arguments, d_score: Tensor) -> Tensor:
-        d_image = launch.empty(*image.shape)
-        launch("l1_ssim", "L1SsimBackward", blocks, **arguments, d_score=d_score, d_image=d_image)
-        return d_image
-
-    value, kept = score(image, target)
+    comparison = compared(image, target)
 
     def pullback(d_value: Tensor | None) -> Gradients:
         if d_value is None:
             return None, None
         return (
-            gradient(kept, d_value) if image.requires_grad else None,
-            gradient(score(target, image)[1], d_value) if target.requires_grad else None,
+            comparison.gradient(d_value) if image.requires_grad else None,
+            compared(target, image).gradient(d_value) if target.requires_grad else None,
         )
 
-    return [value], pullback
+    return [comparison.scores.sum()], pullback

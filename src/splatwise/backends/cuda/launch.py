@@ -71,6 +71,14 @@ class Launcher(ABC):
     def zeros(self, *shape: int, dtype: torch.dtype = torch.float32) -> Tensor:
         return torch.zeros(shape, dtype=dtype, device=self.device)
 
+    def fetch(self, tensor: Tensor) -> Callable[[], Tensor]:
+        """Start a copy to the host. The function waits for it, but not for what is queued later."""
+        copy = tensor.to("cpu", non_blocking=True, copy=True)  # which torch pins
+        if not tensor.is_cuda:
+            return lambda: copy
+        done = torch.cuda.current_stream(self.device).record_event()
+        return lambda: done.synchronize() or copy
+
     def gradient_buffers(self, inputs: Iterable[Tensor | None]) -> list[Tensor | None]:
         """Room for the gradient of each input that wants one."""
         return [self.empty(*x.shape) if x is not None and x.requires_grad else None for x in inputs]

@@ -98,6 +98,9 @@ class ReferenceBackend:
     def most_gaussians(self, pixels: int, channels: int) -> int:
         return sys.maxsize
 
+    def memory(self) -> None:
+        return None
+
     def hold(self, state: State) -> Stepper:
         return TensorStepper(self, state)
 

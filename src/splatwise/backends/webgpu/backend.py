@@ -1,5 +1,6 @@
 """The stages on WebGPU. They take and give tensors on the CPU."""
 
+from functools import partial
 from typing import NoReturn
 
 import torch
@@ -15,11 +16,17 @@ from splatwise.backends.interface import (
     Stage,
     TileGrid,
 )
+from splatwise.backends.photos import PHOTO_SHARE, DevicePhotos
 from splatwise.backends.reference import pairs
 from splatwise.backends.rows import Rows
 from splatwise.backends.state import State
 from splatwise.backends.webgpu import compositing, l1_ssim, projection, shading, training
 from splatwise.backends.webgpu.device import Device
+from splatwise.backends.webgpu.step_queue import WebGpuQueue
+from splatwise.backends.webgpu.tensors import upload
+from splatwise.core.memory import total_memory
+
+_USUAL_CARD = 8 << 30  # bytes
 
 
 class WebGpuBackend:
@@ -29,7 +36,8 @@ class WebGpuBackend:
 
     def __init__(self, device: Device) -> None:
         self.name = f"webgpu:{device.adapter.index}"
-        self.device, self._images = device, training.ImageCache(device)
+        self.device = device
+        self.photos = DevicePhotos(partial(upload, device), int(PHOTO_SHARE * self.memory()))
 
     def cull(self, scene: Scene, settings: Projection) -> Tensor:
         rows = scene.dense_rows()
@@ -56,8 +64,13 @@ class WebGpuBackend:
     def most_gaussians(self, pixels: int, channels: int) -> int:
         return training.most_gaussians(self.device, pixels, channels)
 
-    def hold(self, state: State) -> training.DeviceStepper:
-        return training.DeviceStepper(self.device, state, self._images)
+    def memory(self) -> int:
+        """WebGPU does not say. A GPU that is no card may have about half of the host's."""
+        is_card = self.device.adapter.handle.info["adapter_type"] == "DiscreteGPU"
+        return _USUAL_CARD if is_card else total_memory() // 2
+
+    def hold(self, state: State) -> WebGpuQueue:
+        return WebGpuQueue(self.device, training.DeviceStepper(self.device, state, self.photos))
 
     def _lacking(self, *_: object, **__: object) -> NoReturn:
         raise NotImplementedError("the call did not tell `backend_for` what it needs")

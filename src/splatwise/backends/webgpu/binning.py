@@ -3,10 +3,8 @@
 from collections.abc import Iterator, Sequence
 from typing import NamedTuple
 
-import numpy as np
-
 from splatwise.backends.webgpu.buffers import Buffer
-from splatwise.backends.webgpu.device import Device
+from splatwise.backends.webgpu.device import Commands
 from splatwise.backends.webgpu.shaders import LANES, groups_for, kernel
 from splatwise.backends.webgpu.sorting import prefix_sum, sort
 
@@ -60,14 +58,19 @@ class Slab(NamedTuple):
     """The lists of a cut's splats."""
 
     depth_range: DepthRange
-    total: int  # pairs
+    total: int  # slots
     first_slots: Buffer  # by rank
     pairs: Buffer
     spans: Buffer  # by tile
+    listed: Buffer  # the pairs in those, which are none if they did not fit, and then all the pairs
+
+
+def pair_limit(device: Commands) -> int:
+    return min(MAX_PAIRS, device.limits.words // SLOT_WORDS)
 
 
 def slabs(
-    device: Device, chunks: Sequence[SplatChunk], window: Window, depth_range: DepthRange
+    device: Commands, chunks: Sequence[SplatChunk], window: Window, depth_range: DepthRange
 ) -> Iterator[Slab]:
     """A cut's slabs from the front: itself, or those of its halves if it has too many pairs."""
     chunk, groups = chunks[depth_range.chunk], groups_for(depth_range.size)
@@ -78,17 +81,18 @@ def slabs(
         "order": chunk.order,
     }
 
-    def run(listing: bool, **buffers: Buffer) -> None:
+    def run(capacity: int | None, **buffers: Buffer) -> None:
         # Counting and listing are one pipeline, so each is given stand-ins for the other's buffers.
-        names = "first_slots", "counts", "slot_tiles", "slot_rows"
+        names = "first_slots", "counts", "slot_tiles", "slot_rows", "listed"
         buffers = {name: buffers[name] if name in buffers else device.empty(0) for name in names}
-        device.run(_BIN, groups, **window.arguments, **given, **buffers, listing=listing)
+        manner = {"listing": capacity is not None, "capacity": capacity}
+        device.run(_BIN, groups, **window.arguments, **given, **buffers, **manner)
 
     counts = device.empty(depth_range.size)
-    run(False, counts=counts)
+    run(None, counts=counts)
     first_slots = prefix_sum(device, counts)
-    total = int(device.download(first_slots[-1:], np.uint32)[0])
-    if total > min(MAX_PAIRS, device.limits.words // SLOT_WORDS) and depth_range.size > 1:
+    total = device.room_for(first_slots[-1:])
+    if total > pair_limit(device) and depth_range.size > 1:
         half = depth_range.size // 2
         yield from slabs(device, chunks, window, depth_range._replace(size=half))
         yield from slabs(
@@ -99,10 +103,10 @@ def slabs(
         )
         return
 
-    slot_tiles, slot_rows = device.empty(total), device.empty(total)
-    run(True, first_slots=first_slots, slot_tiles=slot_tiles, slot_rows=slot_rows)
-    tiles, slots = sort(device, slot_tiles, (window.tiles - 1).bit_length())
+    slot_tiles, slot_rows, listed = device.empty(total), device.empty(total), device.empty(2)
+    run(total, first_slots=first_slots, slot_tiles=slot_tiles, slot_rows=slot_rows, listed=listed)
+    tiles, slots = sort(device, slot_tiles, (window.tiles - 1).bit_length(), used=listed)
     pairs, spans = device.empty(2 * total), device.zeros(2 * window.tiles)
     lists = {"sorted_tiles": tiles, "sorted_slots": slots, "pairs": pairs, "spans": spans}
-    device.run(_DELIMIT, groups_for(total), count=total, slot_rows=slot_rows, **lists)
-    yield Slab(depth_range, total, first_slots, pairs, spans)
+    device.run(_DELIMIT, groups_for(total), listed=listed, slot_rows=slot_rows, **lists)
+    yield Slab(depth_range, total, first_slots, pairs, spans, listed)

@@ -5,7 +5,7 @@ from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass, replace
 from itertools import accumulate, pairwise
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, Protocol
 
 import numpy as np
 from numpy.typing import DTypeLike, NDArray
@@ -48,6 +48,21 @@ class Dispatch(NamedTuple):
     blocks: list[Any]
     params: bytearray
     groups: int
+
+
+class Commands(Protocol):
+    """What the launchers of kernels need: a `Device`, or a recorder in its place."""
+
+    limits: Limits
+
+    def empty(self, words: int) -> Buffer: ...
+
+    def zeros(self, words: int) -> Buffer: ...
+
+    def run(self, kernel: Kernel, groups: int, /, **arguments: Any) -> None: ...
+
+    def room_for(self, count: Buffer) -> int:
+        """The size to give buffers for this count: the count itself, or else a capacity."""
 
 
 class Device:
@@ -126,6 +141,9 @@ class Device:
     def download(self, buffer: Buffer, dtype: DTypeLike = np.float32) -> NDArray[Any]:
         """A flat copy, once all that was queued has run."""
         return self.fetch(buffer)()[0].view(dtype)
+
+    def room_for(self, count: Buffer) -> int:
+        return int(self.download(count, np.uint32)[0])
 
     def fetch(self, *buffers: Buffer) -> Callable[[], list[NDArray[np.float32]]]:
         """Start on flat copies. The function waits for them, but not for what is queued later."""

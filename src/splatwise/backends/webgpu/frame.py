@@ -5,7 +5,7 @@ from typing import Any
 
 from splatwise.backends.webgpu.binning import TILE, DepthRange, Slab, SplatChunk, Window, slabs
 from splatwise.backends.webgpu.buffers import ALIGNMENT, Buffer
-from splatwise.backends.webgpu.device import Device
+from splatwise.backends.webgpu.device import Commands
 from splatwise.backends.webgpu.shaders import LANES, Kernel, groups_for, kernel
 
 SHAPE_WORDS = 8  # of a row's gradient, before those of its channels; see `gradients.wgsl`
@@ -15,7 +15,7 @@ _MOMENTS = 6  # in a slot
 _SURFACE_PLANES = 4  # see `surface.wgsl`
 
 
-def most_pixels(device: Device, channels: int, surface: bool) -> int:
+def most_pixels(device: Commands, channels: int, surface: bool) -> int:
     """In a window whose buffers all fit."""
     pixels = device.limits.words // max(channels, 2 * _SURFACE_PLANES if surface else 2)
     return pixels // ALIGNMENT * ALIGNMENT
@@ -32,7 +32,7 @@ class Frame:
 
     def __init__(
         self,
-        device: Device,
+        device: Commands,
         chunks: Sequence[SplatChunk],
         window: Window,
         background: Sequence[float],  # a value for each channel
@@ -57,6 +57,11 @@ class Frame:
     @property
     def median(self) -> Buffer:
         return self._surface_plane(1)
+
+    @property
+    def listed(self) -> Buffer | None:
+        """That of its slab, if it has only one."""
+        return self._only.listed if self._only else None
 
     def draw(self) -> Buffer:
         """The image [H, W, D]. A pixel that stopped early leaves its transmittance negated."""
@@ -138,6 +143,7 @@ class Frame:
                     count=slab.depth_range.size,
                     channels=self._channels,
                     first_channel=first,
+                    capacity=slab.total,
                     splats=chunk.splats,
                     order=chunk.order,
                     first_slots=slab.first_slots,

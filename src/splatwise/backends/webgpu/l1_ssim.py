@@ -8,7 +8,7 @@ from torch import Tensor
 
 from splatwise.backends.interface import Gradients, Stage
 from splatwise.backends.webgpu.buffers import Buffer
-from splatwise.backends.webgpu.device import Device
+from splatwise.backends.webgpu.device import Commands, Device
 from splatwise.backends.webgpu.shaders import LANES, kernel
 from splatwise.backends.webgpu.tensors import download, spans, upload
 from splatwise.core.rules import SSIM_RADIUS, SSIM_SIGMA
@@ -46,7 +46,7 @@ def l1_ssim_loss(
 
 
 def l1_ssim_planes(
-    device: Device,
+    device: Commands,
     planes: int,
     size: tuple[int, int],
     d_image: Buffer | None,

@@ -1,7 +1,7 @@
 """Launches `kernels/wgsl/scan.wgsl` and `sort.wgsl`."""
 
 from splatwise.backends.webgpu.buffers import Buffer
-from splatwise.backends.webgpu.device import Device
+from splatwise.backends.webgpu.device import Commands
 from splatwise.backends.webgpu.shaders import LANES, kernel
 
 _SCAN_LANES, _SCAN_RUN = 256, 16
@@ -17,7 +17,7 @@ _COUNT_DIGITS, _SCATTER = (
 )
 
 
-def prefix_sum(device: Device, numbers: Buffer) -> Buffer:
+def prefix_sum(device: Commands, numbers: Buffer) -> Buffer:
     """The sum before each number, and then the total. Sums stop growing at 2^31 - 1."""
     count, starts = len(numbers), None
     blocks = count // (_SCAN_LANES * _SCAN_RUN) + 1
@@ -30,12 +30,17 @@ def prefix_sum(device: Device, numbers: Buffer) -> Buffer:
     return sums
 
 
-def sort(device: Device, keys: Buffer, bits: int = 32) -> tuple[Buffer, Buffer]:
-    """Keys of so many bits in order, and the index that each came from. Ties keep their order."""
+def sort(
+    device: Commands, keys: Buffer, bits: int = 32, used: Buffer | None = None
+) -> tuple[Buffer, Buffer]:
+    """Keys of so many bits in order, and the index that each came from. Ties keep their order.
+
+    The first word of `used`, if it is given, says how many of the keys there really are.
+    """
     count, values = len(keys), None
     blocks = -(-count // _SORT_BLOCK)
     for shift in range(0, max(bits, 1), _DIGIT_BITS):
-        given = {"count": count, "blocks": blocks, "shift": shift, "keys": keys}
+        given = {"count": count, "blocks": blocks, "shift": shift, "keys": keys, "used": used}
         counts = device.empty(blocks << _DIGIT_BITS)
         device.run(_COUNT_DIGITS, blocks, **given, counts=counts)
         given |= {"values": values, "starts": prefix_sum(device, counts)}

@@ -64,7 +64,7 @@ class DeviceState:
         for page in self.pages:
             given = self.arguments(page, "values", "moments", "sh", "sh_moments", "stepped")
             given |= self.sums(page) | update_arguments(update)
-            self._device.run(_ADAM, groups_for(page.size), **given, not_finite=not_finite)
+            self._device.run(_ADAM, groups_for(page.size), **given, report=not_finite)
             del page.buffers["d_values"], page.buffers["d_sh"]
         return int(self._device.download(not_finite, np.uint32)[0])
 

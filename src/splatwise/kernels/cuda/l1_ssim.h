@@ -118,6 +118,7 @@ struct L1Ssim : Patches {
 
 struct L1SsimBackward : Patches {
   const float* d_score;
+  const float* weights;  // that each pixel of the image was multiplied by, if any
   float* d_image;
 
   SW_INLINE void run() const {
@@ -129,8 +130,9 @@ struct L1SsimBackward : Patches {
         [](const Floats<3>& maps) { return maps; },
         [&](const Spot& s, const Floats<3>& blurred) {
           const float x = image[s.index], y = target[s.index], sign = (x > y) - (x < y);
+          const float scale = weights ? *d_score * weights[s.index / channels] : *d_score;
           d_image[s.index] =
-              *d_score * (l1_weight * sign + ssim_weight * ssim_maps_backward(x, y, blurred));
+              scale * (l1_weight * sign + ssim_weight * ssim_maps_backward(x, y, blurred));
         });
   }
 };

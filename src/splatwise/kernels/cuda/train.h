@@ -89,6 +89,7 @@ struct PreprocessBackward : RenderView<kDegree, kPinhole, kNormals>, Adam {
   float *statistics, *d_values, *d_sh;
   float* camera_shares;  // [warps, kCameraFloats]
   const float *colors, *d_means2d, *d_shapes, *d_opacities, *d_colors, *absgrads;
+  const int* stalled;  // see backends/step_queue.py
 
   // One Gaussian's. That of its harmonics is the outer product of the last two.
   struct Gradient {
@@ -102,6 +103,7 @@ struct PreprocessBackward : RenderView<kDegree, kPinhole, kNormals>, Adam {
   };
 
   SW_INLINE void run() const {
+    if (stalled && *stalled) return;
     Staged& staged = shared<Staged>();
     const int64 i = global_id();
     bool moves = i < this->count && !d_values && steps_all();

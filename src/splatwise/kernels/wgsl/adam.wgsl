@@ -24,7 +24,15 @@ var<storage, read_write> moments: array<mat4x4f>;
 var<storage, read_write> sh: array<vec4f>;
 var<storage, read_write> sh_moments: array<vec4f>;
 var<storage, read_write> stepped: array<i32>;
-var<storage, read_write> not_finite: atomic<u32>;
+var<storage, read_write> report: Report;
+
+// All that the host hears of a step.
+struct Report {
+  not_finite: atomic<u32>,
+  sums: array<f32, 6>,  // from l1_ssim.wgsl
+  pairs: u32,
+  stalled: u32,  // see backends/step_queue.py
+}
 
 // After some missed steps: what is left of each moment, and how far the first carried on.
 struct Decay {
@@ -98,7 +106,7 @@ fn adam(@builtin(workgroup_id) id: vec3u, @builtin(local_invocation_index) lane:
     moves |= any_nonzero(d_sh[k]);
   }
   if !is_finite(size) {
-    atomicAdd(&not_finite, 1u);
+    atomicAdd(&report.not_finite, 1u);
   } else if moves {
     let decay = step_row(i, d);
     for (var k = 0u; params.sh_rate != 0 && k < width; k++) {

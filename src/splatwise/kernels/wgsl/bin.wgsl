@@ -8,6 +8,7 @@ struct Params {
   first: u32,  // rank, in order of depth
   count: u32,
   listing: u32,
+  capacity: u32,  // slots; if there are more pairs, none is listed
 }
 
 var<storage, read> splats: array<Splat>;
@@ -16,12 +17,18 @@ var<storage, read> first_slots: array<u32>;
 var<storage, read_write> counts: array<u32>;
 var<storage, read_write> slot_tiles: array<u32>;
 var<storage, read_write> slot_rows: array<u32>;
+var<storage, read_write> listed: vec2u;  // pairs, and how many there are in all
 
 // It counts, or it lists. That is one compiled loop, so the two agree.
 @compute @workgroup_size(LANES)
 fn bin(@builtin(workgroup_id) id: vec3u, @builtin(local_invocation_index) lane: u32) {
   let i = group_index(id) * LANES + lane;
   if i >= params.count { return; }
+  if params.listing != 0 {
+    let total = first_slots[params.count];
+    if i == 0 { listed = vec2u(select(total, 0, total > params.capacity), total); }
+    if total > params.capacity { return; }
+  }
   let row = order[params.first + i];
   let splat = splats[row];
   let box = within(box_of(splat), Box(params.origin, params.origin + params.size - 1));
@@ -56,9 +63,9 @@ var<storage, read_write> spans: array<u32>;  // zeroed; each tile's first pair, 
 @compute @workgroup_size(LANES)
 fn delimit(@builtin(workgroup_id) id: vec3u, @builtin(local_invocation_index) lane: u32) {
   let i = group_index(id) * LANES + lane;
-  if i >= params.count { return; }
+  if i >= listed[0] { return; }
   let tile = sorted_tiles[i];
   pairs[i] = vec2u(slot_rows[sorted_slots[i]], sorted_slots[i]);
   if i == 0 || sorted_tiles[i - 1] != tile { spans[2 * tile] = i; }
-  if i + 1 == params.count || sorted_tiles[i + 1] != tile { spans[2 * tile + 1] = i + 1; }
+  if i + 1 == listed[0] || sorted_tiles[i + 1] != tile { spans[2 * tile + 1] = i + 1; }
 }

@@ -11,6 +11,7 @@ struct Params {
   count: u32,
   channels: u32,
   first_channel: u32,
+  capacity: u32,  // slots
 }
 
 var<storage, read> final_transmittances: array<f32>;
@@ -62,7 +63,7 @@ var<storage, read_write> gradients: array<f32>;
 @compute @workgroup_size(LANES)
 fn collect(@builtin(workgroup_id) id: vec3u, @builtin(local_invocation_index) lane: u32) {
   let i = group_index(id) * LANES + lane;
-  if i >= params.count { return; }
+  if i >= params.count || first_slots[params.count] > params.capacity { return; }
   let end = first_slots[i + 1];
   if first_slots[i] == end { return; }
   var m: array<f32, VALUES>;

@@ -8,14 +8,15 @@
 #include "lanes.wgsl"
 
 struct Params {
-  gains: vec4f,
+  exposure: vec4f,  // a gain for each channel
   background: vec4f,
+  photo_layout: vec4u,  // the bytes to its next row, pixel and channel; then its channels
   size: vec2i,
   scored: vec2i,  // the rows that count, from the first to before the second
   first_plane: u32,
   l1_weight: f32,  // for one pixel
   ssim_weight: f32,
-  photo_channels: u32,
+  first_byte: u32,
   masked: u32,  // whether a photo's fourth channel is a weight, in place of premultiplied alpha
   patches: u32,  // in a plane
   first_total: u32,
@@ -49,7 +50,8 @@ fn pixels() -> u32 {
 
 #if photo
 fn photo_at(pixel: u32, channel: u32) -> f32 {
-  let byte = pixel * params.photo_channels + channel;
+  let place = vec3u(pixel / u32(params.size.x), pixel % u32(params.size.x), channel);
+  let byte = params.first_byte + dot(place, params.photo_layout.xyz);
   return f32((photo[byte / 4] >> (byte % 4 * 8)) & 255) / 255;
 }
 
@@ -57,12 +59,13 @@ fn photo_at(pixel: u32, channel: u32) -> f32 {
 fn pair_at(plane: u32, pixel: u32) -> Pair {
   let c = params.first_plane + plane;
   var cover = 1.0;
-  if params.photo_channels == 4 { cover = photo_at(pixel, 3); }
+  if params.photo_layout.w == 4 { cover = photo_at(pixel, 3); }
   let weight = select(1, cover, params.masked != 0);
   let behind = select((1 - cover) * params.background[c], 0, params.masked != 0);
   let own = weight * (image[3 * pixel + c] - behind);
   let y = weight * photo_at(pixel, c) + behind;
-  return Pair(3 * pixel + c, params.gains[c] * own + behind, y, params.gains[c] * weight, own);
+  let gain = params.exposure[c];
+  return Pair(3 * pixel + c, gain * own + behind, y, gain * weight, own);
 }
 #else
 fn pair_at(plane: u32, pixel: u32) -> Pair {

@@ -9,6 +9,7 @@ struct Params {
 
 var<storage, read> keys: array<u32>;
 var<storage, read> values: array<u32>;  // without them, each key's index
+var<storage, read> used: array<u32>;  // a count in place of `params.count`
 var<storage, read> starts: array<u32>;
 var<storage, read_write> counts: array<u32>;
 var<storage, read_write> sorted_keys: array<u32>;
@@ -20,6 +21,14 @@ const_assert LANES == 64;
 var<workgroup> seen: array<atomic<u32>, DIGITS>;
 var<workgroup> cursors: array<u32, DIGITS>;
 var<workgroup> holders: array<array<atomic<u32>, 2>, DIGITS>;  // a bit for each lane
+
+fn key_count() -> u32 {
+#if used
+  return used[0];
+#else
+  return params.count;
+#endif
+}
 
 fn digit_of(key: u32) -> u32 {
   return (key >> params.shift) % DIGITS;
@@ -35,7 +44,7 @@ fn count_digits(@builtin(workgroup_id) id: vec3u, @builtin(local_invocation_inde
   let block = group_index(id);
   for (var digit = lane; digit < DIGITS; digit += LANES) { atomicStore(&seen[digit], 0u); }
   workgroupBarrier();
-  for (var i = block * BLOCK + lane; i < min((block + 1) * BLOCK, params.count); i += LANES) {
+  for (var i = block * BLOCK + lane; i < min((block + 1) * BLOCK, key_count()); i += LANES) {
     atomicAdd(&seen[digit_of(keys[i])], 1u);
   }
   workgroupBarrier();
@@ -48,6 +57,8 @@ fn count_digits(@builtin(workgroup_id) id: vec3u, @builtin(local_invocation_inde
 @compute @workgroup_size(LANES)
 fn scatter(@builtin(workgroup_id) id: vec3u, @builtin(local_invocation_index) lane: u32) {
   let block = group_index(id);
+  let count = key_count();
+  if block * BLOCK >= count { return; }
   for (var digit = lane; digit < DIGITS; digit += LANES) {
     cursors[digit] = starts[digit * params.blocks + block];
     clear_holders(digit);
@@ -56,10 +67,10 @@ fn scatter(@builtin(workgroup_id) id: vec3u, @builtin(local_invocation_index) la
   let bit = 1u << (lane % 32);
   let lower = select(vec2u(bit - 1, 0), vec2u(~0u, bit - 1), lane >= 32);
 
-  for (var first = block * BLOCK; first < min((block + 1) * BLOCK, params.count); first += LANES) {
+  for (var first = block * BLOCK; first < min((block + 1) * BLOCK, count); first += LANES) {
     let i = first + lane;
-    let has_key = i < params.count;
-    let key = keys[min(i, params.count - 1)];
+    let has_key = i < count;
+    let key = keys[min(i, count - 1)];
     let digit = digit_of(key);
     if has_key { atomicOr(&holders[digit][lane / 32], bit); }
     workgroupBarrier();

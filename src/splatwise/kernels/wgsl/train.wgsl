@@ -1,7 +1,8 @@
 // The two ends of the training step, on a page of the state, a Gaussian to a lane.
 //
 //   preprocess         activations, projection and SH, straight into the compositor's splats
-//   backward_and_step  their backward pass, the densification statistics and Adam
+//   admit              whether the step counts, which it does unless the queue has stalled
+//   backward_and_step  preprocess's backward pass, the densification statistics and Adam
 //   accumulate         the same in a batch, with a sum of the gradients in the place of Adam
 //   camera_backward    the camera's gradient, before either of those
 //
@@ -68,6 +69,7 @@ var<storage, read> features: array<f32>;
 var<storage, read_write> placed: array<array<f32, 6>>;  // radii, centre, depth and opacity
 
 const FIRST_FEATURE = 3 + 3 * u32(NORMALS);
+const CULLED = ~0u;  // as a key
 
 // In its own frame: the shortest axis, or the first of equals, signed to face the camera.
 fn local_normal(p: Preprocessed) -> vec3f {
@@ -102,14 +104,13 @@ fn preprocess(@builtin(workgroup_id) id: vec3u, @builtin(local_invocation_index)
   let p = preprocessed(row);
   let radii = radii_of(p.ewa, p.screen, visible_sigmas(p.opacity));
   var splat = NO_SPLAT;
-  var key = ~0u;
+  var key = CULLED;
   if radii.x > 0 {
-    statistics[i].z += 1;
+    key = min(depth_key(p.ewa.depth), CULLED - 1);
     let color = transpose(shaded(i, row[3].xyz, sight_along(p.ewa.mean - params.eye.xyz).unit))[3];
     if all_finite(color.xyzz) {
       let allowed = tiles_under(p.ewa.pixel, radii, TILE);
       splat = splat_of(p.ewa.pixel, p.screen.factors, p.opacity, allowed, vec2i(params.size));
-      key = depth_key(p.ewa.depth);
       write_channels(params.first + i, p, color);
     }
 #if placed
@@ -119,6 +120,24 @@ fn preprocess(@builtin(workgroup_id) id: vec3u, @builtin(local_invocation_index)
   }
   splats[params.first + i] = splat;
   keys[params.first + i] = key;
+}
+
+var<storage, read> listed: vec2u;  // as bin.wgsl leaves it
+
+@compute @workgroup_size(LANES)
+fn admit(@builtin(workgroup_id) id: vec3u, @builtin(local_invocation_index) lane: u32) {
+  let i = group_index(id) * LANES + lane;
+  var counts = vec2u();
+#if listed
+  counts = listed;
+#endif
+  let stalled = report.stalled != 0 || counts[0] < counts[1];
+  if i == 0 {
+    atomicStore(&report.not_finite, 0u);
+    report.pairs = counts[1];
+    report.stalled = u32(stalled);
+  }
+  if i < params.count && !stalled && keys[params.first + i] != CULLED { statistics[i].z += 1; }
 }
 
 var<storage, read> gradients: array<f32>;  // as gradients.wgsl leaves them
@@ -178,9 +197,9 @@ fn pull_back(i: u32) -> Gradient {
 }
 
 // Gathers the statistics, and returns whether the gradient is finite.
-fn admit(i: u32, d: Gradient) -> bool {
+fn gather(i: u32, d: Gradient) -> bool {
   if !is_finite(squares(d.row)) {
-    atomicAdd(&not_finite, 1u);
+    atomicAdd(&report.not_finite, 1u);
     return false;
   }
   let half_image = BATCH * params.size / 2;
@@ -193,11 +212,11 @@ fn admit(i: u32, d: Gradient) -> bool {
 @compute @workgroup_size(LANES)
 fn backward_and_step(@builtin(workgroup_id) id: vec3u, @builtin(local_invocation_index) lane: u32) {
   let i = group_index(id) * LANES + lane;
-  if i >= params.count { return; }
+  if i >= params.count || report.stalled != 0 { return; }
   var d = Gradient();
   if got_gradient(i) {
     d = pull_back(i);
-    if !admit(i, d) { return; }
+    if !gather(i, d) { return; }
   } else if params.steps_all == 0 {
     return;
   }
@@ -217,7 +236,7 @@ fn accumulate(@builtin(workgroup_id) id: vec3u, @builtin(local_invocation_index)
   let i = group_index(id) * LANES + lane;
   if i >= params.count || !got_gradient(i) { return; }
   let d = pull_back(i);
-  if !admit(i, d) { return; }
+  if !gather(i, d) { return; }
   d_values[i] += d.row;
   let basis = basis_along(d.unit);
   for (var c = 0u; params.sh_rate != 0 && c < 3; c++) {

@@ -113,7 +113,7 @@ def train_to_folder(
                 board.add_step(report)
             show(report)
 
-        splats = trainer.train(after_step, checkpoint=checkpoint)
+        splats = trainer.train(after_step, checkpoint=checkpoint, late=True)
         with _keeping_the_end(trainer, checkpoint, splats):
             metrics = _write_results(trainer, splats, log, folder, reports.lpips)
         for board in boards:

@@ -23,6 +23,7 @@ from splatwise.backends.step import (
     TrainingBackend,
     ViewResult,
 )
+from splatwise.backends.step_queue import QueuedStep, StepQueue
 from splatwise.core.camera import EPS2D, FAR_PLANE, NEAR_PLANE
 from splatwise.core.ranks import Ranks
 from splatwise.ops.rig import intrinsics_of
@@ -53,9 +54,34 @@ class StepResult(NamedTuple):
     not_finite: int  # Gaussians that were held still because their gradient was not finite
     screens: Sequence[ScreenSplats] = ()  # one for each sample
 
+    @property
+    def ready(self) -> bool:
+        return True
+
+
+class LateResult(NamedTuple):
+    """That of a step in a GPU's queue. To read it before it is `ready` is to wait for the GPU."""
+
+    step: QueuedStep
+    screens: Sequence[ScreenSplats] = ()
+
+    @property
+    def ready(self) -> bool:
+        return self.step.ready
+
+    @property
+    def loss(self) -> float:
+        return _loss_of(self.step.result(), self.step.target)
+
+    @property
+    def not_finite(self) -> int:
+        return self.step.result().not_finite
+
 
 @torch.enable_grad()
-def train_step(backend: TrainingBackend, model: GaussianModel, inputs: StepInputs) -> StepResult:
+def train_step(
+    backend: TrainingBackend, model: GaussianModel, inputs: StepInputs
+) -> StepResult | LateResult:
     """Update the model, and leave gradients on the parameters of the modules and losses."""
     stepper = model.stepper(backend)
     total, not_finite, screens = 0.0, 0, []
@@ -65,9 +91,11 @@ def train_step(backend: TrainingBackend, model: GaussianModel, inputs: StepInput
             module.prepare(sample)
         losses = [loss for loss in inputs.losses if loss.applies(sample)]
         layout = PlaneLayout.of([*inputs.modules, *losses], model.attributes)
-        result = _learn_from(
-            stepper, _view(model, inputs, sample, layout), inputs, sample, losses, layout
-        )
+        view = _view(model, inputs, sample, layout)
+        target = None if layout.asked else _loss_target(inputs, sample, losses)
+        if target and isinstance(stepper, StepQueue) and stepper.takes(view, target):
+            return LateResult(stepper.submit(view, target, inputs.update))
+        result = _learn_from(stepper, view, target, inputs, sample, losses, layout)
         total += result.score
         not_finite += result.not_finite
         screens += [result.screen] if result.screen else []
@@ -112,6 +140,7 @@ def _view(
 def _learn_from(
     stepper: Stepper,
     view: RenderView,
+    target: LossTarget | None,
     inputs: StepInputs,
     sample: Sample,
     losses: Sequence[Loss],
@@ -121,17 +150,20 @@ def _learn_from(
     camera = sample.camera
     with torch.no_grad():
         drawing = stepper.draw(view)
-    target = None if layout.asked else _loss_target(inputs, sample, losses)
     if target and stepper.has_kernel_for(view, target):
         with torch.no_grad():
             result = drawing.backward(target, inputs.update)
-        result = result._replace(score=result.score - target.ssim_weight)  # it counts 1 - SSIM
+        result = result._replace(score=_loss_of(result, target))
     else:
         result = _by_autograd(drawing, view, inputs, sample, losses, layout)
     if result.d_camera is not None:
         pairs = zip((camera.viewmat, camera.K), view.camera_gradients(result.d_camera), strict=True)
         torch.stack([(x * d.to(x)).sum().cpu() for x, d in pairs]).sum().backward()
     return result
+
+
+def _loss_of(result: ViewResult, target: LossTarget) -> float:
+    return result.score - target.ssim_weight  # the loss counts 1 - SSIM
 
 
 def _loss_target(inputs: StepInputs, sample: Sample, losses: Sequence[Loss]) -> LossTarget | None:

@@ -1,0 +1,191 @@
+"""Keeping a GPU busy: the host queues whole steps ahead of it, and hears of them later.
+
+A step's (splat, tile) pairs are counted on the device, so its buffers are sized by a capacity. One
+that has more pairs than that stalls the queue: it and the steps behind it change nothing. Once the
+host hears of it, it takes them again with more room. So no bit depends on the capacity.
+"""
+
+import math
+from abc import ABC, abstractmethod
+from collections import deque
+from collections.abc import Callable, Hashable
+from typing import Any, Generic, NamedTuple, TypeVar
+
+import torch
+from torch import Tensor
+
+from splatwise.backends.replay import Recording
+from splatwise.backends.state import Update
+from splatwise.backends.step import Drawing, LossTarget, RenderView, Stepper, ViewResult
+
+S = TypeVar("S", bound=Stepper)
+
+BATCH = 8  # steps whose reports come back together; the host gets at most two batches ahead
+
+_TIGHT, _AMPLE = 1.1, 1.4  # the capacity over the most pairs so far: when it grows, and to what
+_MOST_RECORDINGS = 64
+
+
+class Report(NamedTuple):
+    pairs: int
+    not_finite: int
+    score: float
+
+
+class QueuedStep:
+    def __init__(
+        self, queue: "StepQueue[Any]", view: RenderView, target: LossTarget, update: Update
+    ) -> None:
+        self.view, self.target, self.update = view, target, update
+        self.capacity = 0  # that it was launched with
+        self.overflow = 0  # its pairs, if they were what stalled the queue
+        self._outcome: StepQueue[Any] | ViewResult = queue
+
+    @property
+    def ready(self) -> bool:
+        return isinstance(self._outcome, ViewResult)
+
+    def result(self) -> ViewResult:
+        """Unless it is `ready`, this waits for all that is queued."""
+        while not isinstance(self._outcome, ViewResult):
+            self._outcome.settled()
+        return self._outcome
+
+    def finish(self, result: ViewResult) -> None:
+        self._outcome = result
+
+
+class StepQueue(ABC, Generic[S]):
+    """A `Stepper` that can also `submit` the common step. All else waits for what is queued."""
+
+    out_of_memory: type[Exception] = torch.cuda.OutOfMemoryError
+
+    def __init__(self, stepper: S, limit: int) -> None:
+        self._stepper = stepper
+        self._limit = limit  # of a step's pairs; one with more is drawn in parts
+        self.pairs = 0  # the most that a step has had
+        self._capacity = 0
+        self._recordings: dict[Hashable, Recording] = {}
+        self._steps: deque[QueuedStep] = deque()  # that have no result yet
+        self._unsent = 0  # reports that lie on the device
+        self._coming: deque[Callable[[], list[Report]]] = deque()
+        self._stalled = False
+
+    @abstractmethod
+    def _record(self, step: QueuedStep) -> Recording: ...
+
+    @abstractmethod
+    def _changes(self, step: QueuedStep, slot: int) -> dict[str, Any]:
+        """The arguments that differ between steps of one `_kind`. Its report goes to `slot`."""
+
+    @abstractmethod
+    def _fetch(self, count: int) -> Callable[[], list[Report]]:
+        """Start to bring back the first so many reports. The function waits for just those."""
+
+    @abstractmethod
+    def _restart(self) -> None:
+        """End a stall."""
+
+    def _kind(self, step: QueuedStep) -> tuple[Hashable, ...]:
+        view, target, settings = step.view, step.target, step.view.projection
+        return (
+            *(view.degree, view.absgrad, view.sorts_by_distance, settings.intrinsics.lens),
+            *(settings.near_plane, settings.far_plane, settings.radius_clip, settings.eps2d),
+            *(settings.antialiased, settings.surfels, target.photo.shape, target.photo.stride()),
+            *(target.l1_weight, target.ssim_weight, target.masked),
+        )
+
+    @staticmethod
+    def takes(view: RenderView, target: LossTarget) -> bool:
+        """Whether the host needs nothing of this view to end its step."""
+        wants_more = view.wants_camera or view.wants_screen or target.gains is not None
+        return view.batch == view.ranks.count == 1 and not wants_more
+
+    def submit(self, view: RenderView, target: LossTarget, update: Update) -> QueuedStep:
+        self._launch(step := QueuedStep(self, view, target, update))
+        if self._unsent == BATCH:
+            self._send()
+        if len(self._coming) > 1:
+            self._collect()
+        if self._stalled or not 0 < self.pairs <= self._limit:  # in which case a stall is likely
+            self.settled()
+        return step
+
+    def settled(self) -> S:
+        """The stepper within, once every step has been taken."""
+        void = self._drain()
+        try:
+            for step in void:
+                self._retake(step)
+        except self.out_of_memory:
+            pass  # the next step asks for as much, and its caller can make room
+        finally:
+            for step in void:
+                if not step.ready:
+                    step.finish(ViewResult(0, math.nan))
+        return self._stepper
+
+    @property
+    def size(self) -> int:
+        return self._stepper.size
+
+    def read(self, name: str) -> Tensor:
+        return self.settled().read(name)
+
+    def write(self, name: str, whole: Tensor) -> None:
+        self.settled().write(name, whole)
+
+    def has_kernel_for(self, view: RenderView, target: LossTarget) -> bool:
+        return self._stepper.has_kernel_for(view, target)
+
+    def draw(self, view: RenderView) -> Drawing:
+        return self.settled().draw(view)
+
+    def adam(self, update: Update) -> int:
+        return self.settled().adam(update)
+
+    def _launch(self, step: QueuedStep) -> None:
+        if self._capacity < min(_TIGHT * self.pairs + 1, self._limit):
+            self._capacity = min(math.ceil(_AMPLE * self.pairs) + 1, self._limit)
+            self._recordings.clear()
+        step.capacity, kind = self._capacity, self._kind(step)
+        if (recording := self._recordings.get(kind)) is None:
+            if len(self._recordings) == _MOST_RECORDINGS:
+                self._recordings.clear()
+            recording = self._recordings[kind] = self._record(step)
+        recording.replay(self._changes(step, self._unsent))
+        self._steps.append(step)
+        self._unsent += 1
+
+    def _send(self) -> None:
+        self._coming.append(self._fetch(self._unsent))
+        self._unsent = 0
+
+    def _collect(self) -> None:
+        for pairs, not_finite, score in self._coming.popleft()():
+            self.pairs = max(self.pairs, pairs)
+            if self._stalled:
+                continue
+            if pairs > self._steps[0].capacity:
+                self._stalled, self._steps[0].overflow = True, pairs
+            else:
+                self._steps.popleft().finish(ViewResult(not_finite, score))
+
+    def _drain(self) -> list[QueuedStep]:
+        """Wait for every report, and return the steps that a stall made void."""
+        if self._unsent:
+            self._send()
+        while self._coming:
+            self._collect()
+        if self._stalled:
+            self._restart()
+        void, self._steps, self._stalled = [*self._steps], deque(), False
+        return void
+
+    def _retake(self, step: QueuedStep) -> None:
+        while not step.ready:
+            if step.overflow > self._limit:
+                step.finish(self._stepper.draw(step.view).backward(step.target, step.update))
+            else:
+                self._launch(step)
+                self._drain()

@@ -1,0 +1,53 @@
+// What lets a whole training step run without the host; see backends/step_queue.py.
+#pragma once
+
+#include "cuda/reduce.h"
+
+namespace splatwise {
+
+// The loss's target, from a grid of an 8-bit photo's pixels. A fourth channel is premultiplied
+// alpha or, if there is room for `weights`, a mask that both images are multiplied by.
+struct Target : Kernel {
+  int width, height, channels;
+  const unsigned char* photo;
+  int64 first_byte, row_bytes, pixel_bytes, channel_bytes;
+  const float* backgrounds;
+  float *image, *target, *weights;
+
+  SW_INLINE void run() const {
+    const int64 i = global_id();
+    if (i >= int64(width) * height) return;
+    const unsigned char* own = photo + first_byte + i / width * row_bytes + i % width * pixel_bytes;
+    auto at = [&](int c) { return own[c * channel_bytes] / 255.0f; };
+    const Floats<3> color = {at(0), at(1), at(2)};
+    const float cover = channels == 4 ? at(3) : 1.0f;
+    store(target, i, weights ? cover * color : color + (1.0f - cover) * load<3>(backgrounds, 0));
+    if (weights) store(image, i, (weights[i] = cover) * load<3>(image, i));
+  }
+};
+
+// One block, before Adam, which goes on to count in `not_finite`.
+struct Report : Kernel {
+  struct Row {
+    int not_finite, pairs;
+    float scores[kWarps];
+  };
+
+  int64 count, capacity, score_count;
+  const int64* slot_ends;
+  const float* scores;
+  Row* report;
+  int* stalled;
+
+  SW_INLINE void run() const {
+    float score = 0;
+    for (int64 i = thread_id(); i < score_count; i += kThreads) score += scores[i];
+    butterfly(Floats<1>{score}).write([&](int, float sum) { report->scores[warp_id()] = sum; });
+    if (thread_id()) return;
+    const int64 pairs = slot_ends[count - 1];
+    report->not_finite = 0, report->pairs = pairs < 0x7FFFFFFF ? pairs : 0x7FFFFFFF;
+    if (pairs > capacity) *stalled = 1;
+  }
+};
+
+}  // namespace splatwise
