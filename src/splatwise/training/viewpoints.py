@@ -12,8 +12,10 @@ from torch.nn.functional import pad
 
 from splatwise.core.camera import Camera, lens_of
 from splatwise.core.lens_tables import LensKind
+from splatwise.training.constants import on_device
 
-_PRODUCTS = 1 << 20  # at a time, which the cache holds
+_PRODUCTS = 1 << 20  # at a time, which a CPU's cache holds
+_GPU_PRODUCTS = 1 << 24  # 128 MiB, which take longer to work out than to launch
 _PARALLEL = 0.985  # the length of the mean optical axis: about 10 degrees of spread
 _SHALLOW = 0.5  # the spread of four in five seed points' depths, as a share of their median
 
@@ -24,7 +26,8 @@ class Viewpoints:
         self.eyes, self.axes = poses[:, :3, 3], poses[:, :3, 2]  # [V, 3] each
         pinholes = [x for x in cameras if lens_of(x)[0] is LensKind.PINHOLE]
         self._others = [x for x in cameras if lens_of(x)[0] is not LensKind.PINHOLE]
-        self._frusta = torch.stack([*map(_frustum, pinholes)], 1) if pinholes else None
+        # [4, V, 4]
+        self.frusta = torch.stack([*map(_frustum, pinholes)], 1) if pinholes else None
 
     def survey(self, points: Tensor) -> bool:
         """Whether, as from a drone, all face the flat ground of `points` and none sees its side."""
@@ -40,16 +43,18 @@ class Viewpoints:
             return torch.unflatten(heights, 0, (4, -1)).amin(0).sign_().clamp_(min=0).sum(0)
 
         counts = points.new_zeros(len(points), dtype=torch.int32)
-        if self._frusta is not None:
-            counts += _against(self._frusta.flatten(0, 1), points, inside).nan_to_num_().int()
+        if self.frusta is not None:
+            planes = on_device(self.frusta, points.device).flatten(0, 1)
+            counts += _against(planes, points, inside).nan_to_num_().int()
         for camera in self._others:
             counts += camera.project(points)[1]
         return counts
 
     def nearest(self, points: Tensor) -> Tensor:
         """[N, 3]: the eye that is nearest to each."""
-        ids = _against(self._spheres(0), points, lambda powers: powers.min(0).indices)
-        return self.eyes.to(points)[ids]
+        eyes = on_device(self.eyes, points.device)
+        ids = _against(_spheres(eyes, 0), points, lambda powers: powers.min(0).indices)
+        return eyes.to(points)[ids]
 
     def distances(self, points: Tensor) -> Tensor:
         """[N], to the nearest eye."""
@@ -57,16 +62,18 @@ class Viewpoints:
 
     def within(self, radii: Tensor, points: Tensor) -> Tensor:
         """[N]: whether each is in any of the balls of `radii` [V] round the eyes."""
-        return self._least_power(points, radii) <= 0
+        return self._least_power(points, on_device(radii, points.device)) <= 0
 
     def _least_power(self, points: Tensor, radii: Tensor | float) -> Tensor:
         """Of |p - eye|² - radius²."""
-        least = _against(self._spheres(radii), points, lambda powers: powers.amin(0))
+        spheres = _spheres(on_device(self.eyes, points.device), radii)
+        least = _against(spheres, points, lambda powers: powers.amin(0))
         return least + points.double().square().sum(1)
 
-    def _spheres(self, radii: Tensor | float) -> Tensor:
-        """[V, 4]: that power less |p|², which is linear in p."""
-        return torch.column_stack([-2 * self.eyes, self.eyes.square().sum(1) - radii**2])
+
+def _spheres(eyes: Tensor, radii: Tensor | float) -> Tensor:
+    """[V, 4]: |p - eye|² - radius² less |p|², which is linear in p."""
+    return torch.column_stack([-2 * eyes, eyes.square().sum(1) - radii**2])
 
 
 def _frustum(camera: Camera) -> Tensor:
@@ -77,5 +84,6 @@ def _frustum(camera: Camera) -> Tensor:
 
 def _against(planes: Tensor, points: Tensor, reduce: Callable[[Tensor], Tensor]) -> Tensor:
     """Reduces the values [P, n] of `planes` [P, 4] at the points, some of those at a time."""
-    planes, whole = planes.to(points.device), pad(points.detach().double(), (0, 1), value=1)
-    return torch.cat([reduce(planes @ x.T) for x in whole.split(_PRODUCTS // len(planes) + 1)])
+    whole = pad(points.detach().double(), (0, 1), value=1)
+    products = _PRODUCTS if points.is_cpu else _GPU_PRODUCTS
+    return torch.cat([reduce(planes @ x.T) for x in whole.split(products // len(planes) + 1)])

@@ -7,39 +7,45 @@ from splatwise.core.geometry import quat_to_rotmat
 from splatwise.core.splats import sh_to_rgb
 from splatwise.training.background.sky import Sky, color_gap
 from splatwise.training.background.thumbnails import pixels_of
+from splatwise.training.constants import on_device
 from splatwise.training.model import GaussianModel
 
-_LEAST_PHOTOS, _LEAST_SHARE = 2, 1 / 3  # of those that have it in sight; others may see it hidden
-_WIRE_CONTRAST = 0.3
-_WIRE_WIDTH, _LARGE = 0.2, 3  # standard deviations, in pixels of a thumbnail
-_REACH = 1.0  # standard deviations along an axis
+LEAST_PHOTOS, LEAST_SHARE = 2, 1 / 3  # of those that have it in sight; others may see it hidden
+WIRE_CONTRAST = 0.3
+WIRE_WIDTH, LARGE = 0.2, 3  # standard deviations, in pixels of a thumbnail
+REACH = 1.0  # standard deviations along an axis
 
 
 def haze(model: GaussianModel, sky: Sky) -> Tensor:
     """[N] bool, carved as for a visual hull. A large Gaussian is tried at its axes' ends too."""
-    means, sizes = model["means"].cpu(), model["scales"].exp().cpu()
-    near = (means - sky.centre).norm(dim=1) < sky.radius / 2
-    (large,) = (near & (sizes.amax(dim=1) > _LARGE * sky.pixel_size)).nonzero(as_tuple=True)
-    axes = (quat_to_rotmat(model["quats"].cpu()[large]) * sizes[large, None]).mT
-    ends = means[large, None] + _REACH * torch.cat([axes, -axes], dim=1)
-    owners = torch.cat([near.nonzero()[:, 0], large.repeat_interleave(6)])
-    in_air = _in_air(
-        torch.cat([means[near], ends.flatten(0, 1)]),
-        sh_to_rgb(model["sh0"][:, 0]).cpu()[owners],
-        sizes.median(dim=1).values[owners] < _WIRE_WIDTH * sky.pixel_size,
-        sky,
-    )
-    return torch.zeros_like(near).index_fill_(0, owners[in_air], True).to(model["means"].device)
+    means, sizes, count = model["means"], model["scales"].exp(), len(model)
+    near = sky.in_scene(means)
+    (large,) = (near & (sizes.amax(dim=1) > LARGE * sky.pixel_size)).nonzero(as_tuple=True)
+    axes = (quat_to_rotmat(model["quats"][large]) * sizes[large, None]).mT
+    ends = means[large, None] + REACH * torch.cat([axes, -axes], dim=1)
+    points = torch.cat([means, ends.flatten(0, 1)])
+    owners = torch.cat([torch.arange(count, device=means.device), large.repeat_interleave(6)])
+    in_air = _in_air(points, sky)
+
+    # What is thin and stands out from the sky may be a wire, too fine for a thumbnail.
+    thin = (sizes < WIRE_WIDTH * sky.pixel_size).sum(1) >= 2
+    (wires,) = (in_air & thin[owners]).nonzero(as_tuple=True)
+    in_air[wires] = _in_air(points[wires], sky, sh_to_rgb(model["sh0"][owners[wires], 0]))
+
+    in_air[large] |= in_air[count:].view(-1, 6).any(1)
+    return near & in_air[:count]
 
 
-def _in_air(points: Tensor, colors: Tensor, thin: Tensor, sky: Sky) -> Tensor:
-    """What is `thin` and stands out from the sky may be a wire, too fine for a thumbnail."""
-    points = points.T.contiguous().T  # as `pixels_of` reads them
-    in_sight, before_sky = torch.zeros(2, len(points), dtype=torch.int16).unbind()
+def _in_air(points: Tensor, sky: Sky, colors: Tensor | None = None) -> Tensor:
+    """[N] bool. With `colors` [N, 3], a photo counts only if its sky has much the same."""
+    points, device = points.T.contiguous().T, points.device  # as `pixels_of` reads them
+    in_sight, before_sky = points.new_zeros(2, len(points), dtype=torch.int16).unbind()
     for thumbnail in sky.thumbnails:
         index, seen = pixels_of(thumbnail.camera, points)
-        ids = (seen & thumbnail.free.index_select(0, index)).nonzero()[:, 0]
-        stands_out = color_gap(colors[ids], thumbnail.colors[index[ids]]) > _WIRE_CONTRAST
-        before_sky[ids] += ~(stands_out & thin[ids])
         in_sight += seen
-    return (before_sky >= _LEAST_PHOTOS) & (before_sky >= _LEAST_SHARE * in_sight)
+        seen &= on_device(thumbnail.free, device).index_select(0, index)
+        if colors is not None:
+            behind = on_device(thumbnail.colors, device).index_select(0, index)
+            seen &= ~(color_gap(colors, behind) > WIRE_CONTRAST)
+        before_sky += seen
+    return (before_sky >= LEAST_PHOTOS) & (before_sky >= LEAST_SHARE * in_sight)

@@ -23,6 +23,7 @@ from splatwise.core.splats import Vector
 from splatwise.training.appearance.matting import Matting
 from splatwise.training.appearance.response import Responses
 from splatwise.training.background.thumbnails import Thumbnail, thumbnails_of
+from splatwise.training.constants import on_device
 
 # The shell's radius. Further off it would have less parallax, but cost compact formats precision.
 _SCENE_SCALES, _SEED_RADII = 40, 8
@@ -54,6 +55,16 @@ class Sky:
     spacing: float  # radians between neighbouring directions
     pixel_size: float  # of a thumbnail, at the distance of the seed points
     thumbnails: Sequence[Thumbnail]  # whose `free` pixels show it
+
+    @property
+    def scene_radius(self) -> float:
+        """What lies further than this from the centre is part of the sky."""
+        return self.radius / 2
+
+    def in_scene(self, points: Tensor) -> Tensor:
+        """[N] bool for points [N, 3]."""
+        distances: Tensor = (points - on_device(self.centre, points.device)).norm(dim=1)
+        return distances < self.scene_radius
 
     def only(self, ids: Tensor) -> "Sky":
         return replace(self, directions=self.directions[ids], colors=self.colors[ids])

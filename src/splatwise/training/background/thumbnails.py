@@ -63,17 +63,15 @@ class Thumbnail:
 def pixels_of(camera: Camera, points: Tensor) -> tuple[Tensor, Tensor]:
     """Each point's pixel in row-major order, or 0, and whether it is in sight; both [N]."""
     if lens_of(camera)[0] is LensKind.PINHOLE:  # several times as fast as `project`
-        x, y, z = np.ascontiguousarray(points.numpy().T)
-        matrix = (camera.K @ camera.viewmat[:3]).numpy()
-        u, v, depth = (a * x + b * y + c * z + d for a, b, c, d in matrix)
-        with np.errstate(all="ignore"):
-            u, v = u / depth, v / depth
+        x, y, z = points.T.contiguous()
+        matrix = (camera.K @ camera.viewmat[:3]).tolist()
+        u, v, depth = ((a * x).add_(b * y).add_(c * z).add_(d) for a, b, c, d in matrix)
+        u, v = u.div_(depth), v.div_(depth)
     else:
-        pixels, ahead = camera.project(points)
-        (u, v), depth = pixels.numpy().T, ahead.numpy()
+        pixels, depth = camera.project(points)
+        u, v = pixels.T
     seen = (depth > 0) & (u >= 0) & (u < camera.width) & (v >= 0) & (v < camera.height)
-    column, row = (np.where(seen, along, 0).astype(np.int32) for along in (u, v))
-    return torch.from_numpy(row * camera.width + column), torch.from_numpy(seen)
+    return (v.int() * camera.width + u.int()) * seen, seen
 
 
 def thumbnails_of(

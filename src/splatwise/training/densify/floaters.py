@@ -15,7 +15,7 @@ from splatwise.training.viewpoints import Viewpoints
 
 _NEIGHBOUR = 10  # the scene starts at this nearest seed point; nearer ones may be outliers
 _CLEAR_SHARE = 0.5  # of the way from a camera to the scene
-_MAX_SIGHTINGS = 5  # what more photos agree on is kept: it may be a surface without seed points
+MAX_SIGHTINGS = 5  # what more photos agree on is kept: it may be a surface without seed points
 
 
 class FreeSpace:
@@ -25,10 +25,10 @@ class FreeSpace:
         self.viewpoints, self.points, self.sky = Viewpoints(cameras), points, sky
         tree = KDTree(points.numpy(), balanced_tree=False)
         distances, _ = tree.query(self.viewpoints.eyes.numpy(), [min(_NEIGHBOUR, len(points))])
-        self._radii = _CLEAR_SHARE * torch.tensor(distances).flatten()
+        self.radii = _CLEAR_SHARE * torch.tensor(distances).flatten()
 
     def floaters(self, means: Tensor) -> Tensor:
         """Which of `means` [N, 3] lie in a ball and in few photos, [N] bool."""
-        suspect = self.viewpoints.within(self._radii, means)
-        few = self.viewpoints.sightings(means[suspect]) <= _MAX_SIGHTINGS
+        suspect = self.viewpoints.within(self.radii, means)
+        few = self.viewpoints.sightings(means[suspect]) <= MAX_SIGHTINGS
         return suspect.masked_scatter(suspect, few)

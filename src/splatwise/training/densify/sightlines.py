@@ -10,19 +10,22 @@ from splatwise.training.model import GaussianModel
 from splatwise.training.viewpoints import Viewpoints
 
 # Standard deviations, as shares of the distance to the nearest camera.
-_LARGEST, _LARGEST_UNCHECKED = 0.4, 0.05
-_SIGHTINGS = 2  # photos; one alone says nothing of a Gaussian's depth
+_LARGEST, LARGEST_UNCHECKED = 0.4, 0.05
+LEAST_SIGHTINGS = 2  # photos; one alone says nothing of a Gaussian's depth
+LEAST_SHOWN = 0.01  # of the length of an axis that points at the camera
 
 
 class Sightlines:
     def __init__(self, viewpoints: Viewpoints, points: Tensor) -> None:
         self._viewpoints, self.is_survey = viewpoints, viewpoints.survey(points)
+        shares = LARGEST_UNCHECKED, _LARGEST
+        self.largest_seen, self.largest_unseen = shares if self.is_survey else shares[::-1]
 
     def foreshortening(self, means: Tensor, quats: Tensor) -> Tensor:
         """[N, 3]: the share of each axis's length that the nearest camera sees."""
         rays = normalize(means - self._viewpoints.nearest(means), dim=1)
         along = (quat_to_rotmat(quats) * rays[:, :, None]).sum(1)
-        return (1 - along.square()).clamp(min=1e-4).sqrt()
+        return (1 - along.square()).clamp(min=LEAST_SHOWN**2).sqrt()
 
     def limit_sizes(self, model: GaussianModel, sky: Sky | None) -> None:
         """Shrink the giants.
@@ -34,9 +37,8 @@ class Sightlines:
         """
         means, log_scales = model["means"], model["scales"]
         distances = self._viewpoints.distances(means).clamp_(min=1e-30)
-        ids = (log_scales.amax(1).exp() > _LARGEST_UNCHECKED * distances).nonzero()[:, 0]
-        if sky:
-            ids = ids[(means[ids] - sky.centre.to(means)).norm(dim=1) < sky.radius / 2]
-        seen = self._viewpoints.sightings(means[ids]) >= _SIGHTINGS
-        shares = torch.where(seen == self.is_survey, _LARGEST_UNCHECKED, _LARGEST)
+        large = log_scales.amax(1).exp() > LARGEST_UNCHECKED * distances
+        ids = (large & sky.in_scene(means) if sky else large).nonzero()[:, 0]
+        seen = self._viewpoints.sightings(means[ids]) >= LEAST_SIGHTINGS
+        shares = torch.where(seen, self.largest_seen, self.largest_unseen)
         log_scales[ids] = log_scales[ids].minimum((shares * distances[ids]).log()[:, None])
