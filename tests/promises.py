@@ -57,8 +57,8 @@ INTERNAL = {
     "Plan": {"views", "photo_side", "revision"},
     "Densifier": {"allows_lazy_adam", "observe", "wants_screens"},
     "GaussianModel": {
-        *("attributes", "clear", "editing", "flat", "moments", "origin", "parameters", "read"),
-        *("restore", "sh_degree", "state", "step_attribute", "stepper", "table_names"),
+        *("attributes", "clear", "editing", "flat", "held", "moments", "origin", "parameters"),
+        *("read", "restore", "sh_degree", "state", "step_attribute", "stepper", "table_names"),
     },
     "ImageModule": {"fused"},
     "PhotometricLoss": {"after_step", "applies", "lr", "planes"},  # promised under `Loss`

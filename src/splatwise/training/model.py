@@ -135,6 +135,10 @@ class GaussianModel:
             self._held = backend.hold(self._held)
         return self._held
 
+    def held(self) -> State | Stepper:
+        """The state where it is now, for a densifier that can change it there."""
+        return self._held
+
     def parameters(self) -> dict[str, Tensor]:
         return from_rows(self.state.values, self.state.sh, self.sh_degree) | self.attributes
 

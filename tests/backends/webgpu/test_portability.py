@@ -6,6 +6,7 @@ wgpu does neither, and lavapipe forgives faults of both kinds that would break a
 import json
 import re
 import subprocess
+from dataclasses import replace
 from pathlib import Path
 
 import pytest
@@ -19,6 +20,7 @@ from tests.harness import Backend
 from tests.modes import in_mode
 from tests.scenes import cloud
 from tests.support import program
+from tests.training.densify.scenes import ROUND, Scene
 from tests.training.steps import MODES, run
 
 pytestmark = pytest.mark.slow
@@ -32,11 +34,14 @@ def errors(entries_and_texts):
     return json.loads(subprocess.check_output(command, input=given, text=True))
 
 
-def tour(device):
+def tour(device, folder):
     """Every kernel, and the compositor with its largest and its smallest slots."""
     self_test.check("webgpu", torch.device("cpu"))
     with use_backend("webgpu"):
         run(train_step, steps=1, wants_screens=True, **MODES["batch of all"])
+    under_a_sky = Scene.under_a_sky(folder)
+    for scene in (under_a_sky, replace(under_a_sky, sky=None)):
+        scene.densifier().after_step(scene.model("webgpu"), ROUND)
     wide = in_mode("covars absgrad", cloud(40, channels=6))
     surface = on_screen(cloud(40), CONIC, 7)
     for subgroups in {False, device.limits.subgroups}:
@@ -50,7 +55,7 @@ def tour(device):
         spatial.max_pool2d(spatial.interpolate(image, 9, mode="bicubic"), 2)
 
 
-def test_dawn_takes_every_webgpu_kernel(device, monkeypatch):
+def test_dawn_takes_every_webgpu_kernel(device, monkeypatch, tmp_path):
     texts, pipeline = {}, device._pipeline
 
     def noting(kernel, buffers):
@@ -58,7 +63,7 @@ def test_dawn_takes_every_webgpu_kernel(device, monkeypatch):
         return found
 
     monkeypatch.setattr(device, "_pipeline", noting)
-    tour(device)
+    tour(device, tmp_path)
     assert {(kernel.file, kernel.entry) for kernel, _ in texts} == {
         (path.relative_to(shaders.SOURCES).as_posix(), entry)
         for path in shaders.SOURCES.rglob("*.wgsl")

@@ -4,8 +4,8 @@ import pytest
 import torch
 
 from splatwise import Camera, Splats
-from splatwise.training.densify.budget import densify
 from splatwise.training.densify.sightlines import Sightlines
+from splatwise.training.densify.split import densify
 from splatwise.training.model import GaussianModel
 from splatwise.training.viewpoints import Viewpoints
 

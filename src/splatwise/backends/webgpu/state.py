@@ -7,7 +7,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from splatwise.backends.state import ROW, Skipped, State, Update
+from splatwise.backends.state import Skipped, State, Update
 from splatwise.backends.webgpu.buffers import Buffer
 from splatwise.backends.webgpu.device import Device
 from splatwise.backends.webgpu.shaders import LANES, groups_for, kernel
@@ -28,16 +28,28 @@ class StatePage(NamedTuple):
 class DeviceState:
     def __init__(self, device: Device, state: State) -> None:
         self._device, self.size = device, len(state.values)
-        self._kinds = {name: (x.shape, x.dtype) for name, x in state._asdict().items()}
+        self._kinds = {name: (x.shape[1:], x.dtype) for name, x in state._asdict().items()}
+        self.widths = {name: math.prod(shape) for name, (shape, _) in self._kinds.items()}  # words
         self.sh_width = state.sh.shape[2]
         self.pages = [
             StatePage(span, {name: upload(device, x[span]) for name, x in state._asdict().items()})
-            for span in spans(self.size, device.limits.words // max(6 * self.sh_width, 2 * ROW))
+            for span in self.page_spans(self.size)
         ]
+
+    @property
+    def device(self) -> Device:
+        return self._device
+
+    def page_spans(self, count: int) -> list[slice]:
+        return spans(count, self._device.limits.words // max(self.widths.values()))
+
+    def replace(self, pages: list[StatePage]) -> None:
+        """Take up other Gaussians, in the `page_spans` of their count."""
+        self.pages, self.size = pages, pages[-1].span.stop
 
     def read(self, name: str) -> Tensor:
         shape, dtype = self._kinds[name]
-        whole = torch.empty(shape, dtype=dtype)
+        whole = torch.empty(self.size, *shape, dtype=dtype)
         for page in self.pages:
             part = whole[page.span].numpy()
             part[:] = self._device.download(page.buffers[name], part.dtype).reshape(part.shape)

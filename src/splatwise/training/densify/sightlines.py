@@ -19,7 +19,7 @@ class Sightlines:
     def __init__(self, viewpoints: Viewpoints, points: Tensor) -> None:
         self._viewpoints, self.is_survey = viewpoints, viewpoints.survey(points)
         shares = LARGEST_UNCHECKED, _LARGEST
-        self.largest_seen, self.largest_unseen = shares if self.is_survey else shares[::-1]
+        self.largest = shares if self.is_survey else shares[::-1]  # in the photos, and outside
 
     def foreshortening(self, means: Tensor, quats: Tensor) -> Tensor:
         """[N, 3]: the share of each axis's length that the nearest camera sees."""
@@ -40,5 +40,5 @@ class Sightlines:
         large = log_scales.amax(1).exp() > LARGEST_UNCHECKED * distances
         ids = (large & sky.in_scene(means) if sky else large).nonzero()[:, 0]
         seen = self._viewpoints.sightings(means[ids]) >= LEAST_SIGHTINGS
-        shares = torch.where(seen, self.largest_seen, self.largest_unseen)
+        shares = torch.where(seen, *self.largest)
         log_scales[ids] = log_scales[ids].minimum((shares * distances[ids]).log()[:, None])
