@@ -62,6 +62,7 @@ class Memory(TorchDispatchMode):
     def __init__(self):
         super().__init__()
         self.waits, self.unordered = [], []  # the operations' names
+        self.crossed = 0  # bytes copied to or from the host
 
     @classmethod
     def _should_skip_dynamo(cls):
@@ -84,6 +85,7 @@ class Memory(TorchDispatchMode):
         plain, named = tree_map_only(Remote, lambda x: x.held, (arguments, keywords))
         if name in ("copy", "_to_copy"):
             self.waits += [name] * (reads != lands and not queued and bool(tensors[0].numel()))
+            self.crossed += tensors[0].nbytes * (reads != lands)
         elif reads:
             _refuse_mixing(name, tensors)
             self.waits += [name] * _waits(name, plain, named)
