@@ -140,6 +140,10 @@ class GaussianModel:
                 self._held.pairs = self._pairs
         return self._held
 
+    def held(self) -> State | Stepper:
+        """The state where it is now, for a densifier that can change it there."""
+        return self._held
+
     def parameters(self) -> dict[str, Tensor]:
         return from_rows(self.state.values, self.state.sh, self.sh_degree) | self.attributes
 
