@@ -59,6 +59,7 @@ INTERNAL = {
     "GaussianModel": {
         *("attributes", "clear", "editing", "flat", "held", "moments", "origin", "parameters"),
         *("read", "restore", "sh_degree", "state", "step_attribute", "stepper", "table_names"),
+        "shrink",
     },
     "ImageModule": {"fused"},
     "PhotometricLoss": {"after_step", "applies", "lr", "planes"},  # promised under `Loss`

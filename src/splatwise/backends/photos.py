@@ -32,9 +32,6 @@ class DevicePhotos(Generic[B]):
                 self._kept[storage] = copy
         return copy
 
-    def clear(self) -> None:
-        self._kept.clear()
-
 
 @functools.cache
 def photos_on(device: torch.device) -> DevicePhotos[Tensor]:

@@ -41,6 +41,12 @@ class State(NamedTuple):
     statistics: Tensor  # [N, 4]
 
 
+def state_bytes(sh_degree: int) -> int:
+    """For each Gaussian."""
+    sh_width = -(-((sh_degree + 1) ** 2 - 1) // ROW) * ROW
+    return 4 * (3 * (ROW + 3 * sh_width) + 1 + len(Statistic))
+
+
 class Skipped(IntEnum):
     """What Adam does about a Gaussian that got no gradient in a step."""
 

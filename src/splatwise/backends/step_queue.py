@@ -63,7 +63,7 @@ class StepQueue(ABC, Generic[S]):
     def __init__(self, stepper: S, limit: int) -> None:
         self._stepper = stepper
         self._limit = limit  # of a step's pairs; one with more is drawn in parts
-        self.pairs = 0  # the most that a step has had
+        self.pairs = 0  # the most that a step has had, once one has reported
         self._capacity = 0
         self._recordings: dict[Hashable, Recording] = {}
         self._steps: deque[QueuedStep] = deque()  # that have no result yet
@@ -163,7 +163,7 @@ class StepQueue(ABC, Generic[S]):
 
     def _collect(self) -> None:
         for pairs, not_finite, score in self._coming.popleft()():
-            self.pairs = max(self.pairs, pairs)
+            self.pairs = max(self.pairs, pairs, 1)
             if self._stalled:
                 continue
             if pairs > self._steps[0].capacity:

@@ -107,8 +107,12 @@ class GaussianModel:
         ids = torch.arange(len(self), device=self.state.values.device)[ids]
         if ids.ndim != 1 or not len(ids):
             raise ValueError(f"that selects {list(ids.shape)} Gaussians; expected one or more")
-        for name in self.table_names():
-            self._replace(name, selected(self._table(name), ids, self._cap))
+        tables = (
+            (name, selected(self._table(name), ids, self._cap)) for name in self.table_names()
+        )
+        # A GPU may run out of memory, so there all are made before any is replaced.
+        for name, table in tables if ids.is_cpu else [*tables]:
+            self._replace(name, table)
 
     def reset_moments(self, ids: Tensor) -> None:
         """Clear Adam's memory of the Gaussians at these ids or in this mask, as for new ones."""
@@ -142,7 +146,7 @@ class GaussianModel:
 
     def held(self) -> State | Stepper:
         """The state where it is now, for a densifier that can change it there."""
-        return self._held
+        return self._held.settled() if isinstance(self._held, StepQueue) else self._held
 
     def parameters(self) -> dict[str, Tensor]:
         return from_rows(self.state.values, self.state.sh, self.sh_degree) | self.attributes
@@ -190,6 +194,12 @@ class GaussianModel:
         self._rebuild(
             lambda name, like: with_room(like, (x := read(name)).shape, self._cap).copy_(x)
         )
+
+    def shrink(self, count: int) -> None:
+        """Keep the most opaque. They go by way of the host, as the device has no room to spare."""
+        self._held = self.held()  # which frees the queue's buffers
+        ids = self["opacities"].cpu().argsort(descending=True, stable=True)[:count].sort().values
+        self.restore({name: self._table(name).cpu()[ids] for name in self.table_names()}.pop)
 
     def _rebuild(self, make: Callable[[str, Tensor], Tensor]) -> None:
         # A table that is read is held twice for a moment, so make room, and take the largest early.

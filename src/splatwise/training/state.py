@@ -90,6 +90,12 @@ class TrainState:
         self._total, not_finite = totals.tolist()
         return StepResult(result.loss, not_finite)
 
+    def lower_budget(self, plan: Plan) -> None:
+        """Go on with this plan's `max_gaussians`, which is less than there are."""
+        self.model.shrink(plan.max_gaussians)
+        self._plan = self.parts.schedule.plan = self.parts.densifier.plan = plan
+        self._total = len(self.model)
+
     def splats(self) -> Splats:
         """A copy of the whole model as it stands, on the CPU."""
         own = named(self.model.splats())

@@ -1,11 +1,12 @@
 """The training loop: fetching photos, scoring, saving, and when to stop."""
 
+import math
 import os
 import time
 import warnings
 from collections import deque
 from collections.abc import Callable, Mapping, Sequence
-from contextlib import AbstractContextManager, nullcontext
+from contextlib import AbstractContextManager, nullcontext, suppress
 from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any, NamedTuple
@@ -37,6 +38,7 @@ from splatwise.training.conflicts import check_together
 from splatwise.training.coverage import Coverage
 from splatwise.training.densify.base import Densifier
 from splatwise.training.densify.strategy import Strategy
+from splatwise.training.device_memory import OUT_OF_MEMORY, room_on, within
 from splatwise.training.held_out import Metric, evaluate
 from splatwise.training.isolation import matting_for, on_subject
 from splatwise.training.losses.base import Loss
@@ -56,6 +58,7 @@ from splatwise.training.step.planes import PlaneLayout
 from splatwise.training.viewpoints import Viewpoints
 
 _PHOTOS_AHEAD = 8
+_AFTER_A_CUT, _MOST_CUTS = 0.8, 5  # the share of the Gaussians that stays; cuts in one step
 
 AnyPath = str | os.PathLike[str]
 
@@ -113,6 +116,7 @@ class Trainer:
     ) -> None:
         own = OwnParts(None if losses is None else [*losses], [*modules], densifier, schedule)
         self._ranks = Ranks.current()
+        self._may_shrink = densifier is None and self._ranks.count == 1  # or others count its rows
         with nullcontext() if resume is None else Checkpoint(Path(resume)) as saved:
             self.config = config = config or (saved.header.config if saved else TrainConfig())
             if saved:
@@ -273,13 +277,28 @@ class Trainer:
         self._look_ahead()
         photos = [(wanted[0], self._photos.take(wanted)) for wanted in self._upcoming[0]]
         with self._backend():
-            result = self._train_state.step(self.steps_done, photos)
+            result = self._step_within_memory(photos)
         self._upcoming.popleft()
         if self.num_gaussians > (self.config.max_gaussians or self.num_gaussians):
             warnings.warn("the densifier has grown the model past max_gaussians", stacklevel=3)
         self.steps_done += 1
         self.seconds += time.perf_counter() - start
         self._unreported.append(_Taken(self.steps_done, self.num_gaussians, self.seconds, result))
+
+    def _step_within_memory(self, photos: Sequence[tuple[int, Tensor]]) -> StepResult | LateResult:
+        """If the GPU runs out, the model loses its faintest Gaussians and grows no further."""
+        for _ in range(_MOST_CUTS if self._may_shrink else 0):
+            with suppress(*OUT_OF_MEMORY):
+                return self._train_state.step(self.steps_done, photos)
+            count = len(self._train_state.model)
+            self.plan = replace(self.plan, max_gaussians=math.ceil(_AFTER_A_CUT * count))
+            self._train_state.lower_budget(self.plan)
+            warnings.warn(
+                f"the GPU ran out of memory with {count:,} Gaussians; going on with at most "
+                f"{self.plan.max_gaussians:,}",
+                stacklevel=1,
+            )
+        return self._train_state.step(self.steps_done, photos)
 
     def _reports(self, wait: bool) -> list[StepReport]:
         """Those of all the unreported steps, or without `wait` of those that have ended."""
@@ -370,6 +389,10 @@ class Trainer:
             backend = backend_for(torch.empty(0, device=device))
             room = backend.most_gaussians(work.pixels, work.channels)
             plan = replace(plan, max_gaussians=min(plan.max_gaussians, room))
+            fits = room_on(backend, config.sh_degree, work.pixels)
+            if fits is not None and not saved:
+                fits = max(fits * self._ranks.count, len(start))
+                plan = within(plan, fits, config, recipe.has_budget)
             parts = Parts(
                 own, config, plan, views, seeds, self._matting, priors, device, sky, thin=thin
             )

@@ -29,7 +29,7 @@ class CudaQueue(StepQueue[TensorStepper]):
         super().__init__(stepper, pair_limit(launch.device, SLOT_FLOATS * ordered))
         self._launcher, self._ordered = launch, ordered
         self._arena = Arena(partial(launch.empty, dtype=torch.uint8), self._recordings.clear)
-        self._reports = launch.empty(BATCH, 2 + WARPS, dtype=torch.int32)
+        self._reports = launch.zeros(BATCH, 2 + WARPS, dtype=torch.int32)
         self._rows, self._stall = self._reports.unbind(), launch.zeros(1, dtype=torch.int32)
 
     def _kind(self, step: QueuedStep) -> tuple[Hashable, ...]:

@@ -90,7 +90,7 @@ class DefaultDensifier(_GsplatDensifier):
 
 
 class MCMCDensifier(_GsplatDensifier):
-    @cached_property
+    @property
     def strategy(self) -> MCMCStrategy:
         return MCMCStrategy(
             cap_max=self.plan.max_gaussians,
