@@ -9,6 +9,7 @@ from dataclasses import dataclass
 from enum import IntEnum
 from typing import NamedTuple
 
+import numpy as np
 import torch
 from torch import Tensor
 
@@ -73,10 +74,10 @@ class Update:
 
 def rates_row(rates: Mapping[str, float]) -> Tensor:
     """`Update.rates`, from a rate for each of `COLUMNS`."""
-    row = [0.0] * ROW
+    row = np.zeros(ROW, np.float32)
     for name, columns in COLUMNS.items():
-        row[columns] = [rates[name]] * len(row[columns])
-    return torch.tensor(row, dtype=torch.float32)
+        row[columns] = rates[name]
+    return torch.from_numpy(row)
 
 
 def to_rows(fields: Mapping[str, Tensor]) -> tuple[Tensor, Tensor]:

@@ -36,6 +36,7 @@ class Sample:
     background: Tensor | None = None
     backdrop: Tensor | None = None  # [H, W, 3], the background where the photo is transparent
     stride: int = 1
+    whole: Tensor | None = None  # what `pixels` are taken from, if not themselves
 
     @cached_property
     def photo(self) -> Tensor:

@@ -147,10 +147,12 @@ class TrainState:
         if not isinstance(stride, int) or stride < 1:
             raise ValueError(f"the schedule's stride is {stride}; expected a whole number from 1")
         stride, turn = min(stride, width, height), serial // len(self._views) + index
-        camera, pixels = strided(view.camera, pixels, stride, turn)
+        camera, picked = strided(view.camera, pixels, stride, turn)
         done = step / self._plan.steps
         return Sample(
-            camera, pixels, self._device, index, view.name, step, done, serial, stride=stride
+            *(camera, picked, self._device, index, view.name, step, done, serial),
+            stride=stride,
+            whole=pixels,
         )
 
     def _scheduled_rates(self, step: int) -> dict[str, float]:

@@ -26,8 +26,10 @@ def strided(camera: Camera, pixels: Tensor, stride: int, turn: int) -> tuple[Cam
     left, top = turn % stride, (turn + turn // stride) % stride
     picked = pixels[top::stride, left::stride]
 
-    K = camera.K.numpy() * np.array([[width / camera.width], [height / camera.height], [1]])
-    K[:2, 2] += stride / 2 - 0.5 - np.array([left, top])  # a pixel's centre is at +0.5
-    K[:2] /= stride
+    K = camera.K.tolist()
+    for row, zoom, first in (K[0], width / camera.width, left), (K[1], height / camera.height, top):
+        shift = stride / 2 - 0.5 - first  # a pixel's centre is at +0.5
+        row[:] = row[0] * zoom / stride, row[1] * zoom / stride, (row[2] * zoom + shift) / stride
     height, width, _ = picked.shape
-    return replace(camera, K=torch.from_numpy(K).float(), width=width, height=height), picked
+    matrix = torch.from_numpy(np.array(K, np.float32))
+    return replace(camera, K=matrix, width=width, height=height), picked

@@ -84,12 +84,13 @@ class Background(ImageModule):
         super().__init__()
         self._color, self._seed, self._shows_through = color, seed, shows_through
         self._solid = solid
+        self._studios: dict[tuple[int, torch.Size], bool] = {}  # by photo and size
 
     def prepare(self, sample: Sample) -> None:
         if self._color != "random" and not (self._solid and self._takes_any(sample, self._color)):
             sample.background = torch.tensor(self._color).float() if any(self._color) else None
         elif sample.serial is not None:
-            (stream,) = np.random.SeedSequence([self._seed, sample.serial]).spawn(1)
+            stream = np.random.SeedSequence([self._seed, sample.serial], spawn_key=[0])
             color = np.random.default_rng(stream).random(3, np.float32)
             sample.background = torch.from_numpy(color)
 
@@ -106,7 +107,10 @@ class Background(ImageModule):
         """Whether the photo can be matched over any colour."""
         if sample.pixels.shape[2] == 4:
             return self._shows_through
-        return not _in_studio(sample.pixels, color)
+        photo = sample.pixels if sample.whole is None else sample.whole
+        if (key := (sample.index, photo.shape)) not in self._studios:
+            self._studios[key] = _in_studio(photo, color)
+        return not self._studios[key]
 
 
 class Mask(ImageModule):
