@@ -11,6 +11,7 @@ from splatwise.backends import webgpu
 from tests.emulator import emulating
 from tests.harness import REFERENCE, Backend
 from tests.support import lacking
+from tests.training.gpus import gpu as gpu
 
 CPU = [Backend(name) for name in splatwise.available_backends() if name.startswith("cpu:")]
 EMULATED = Backend("cuda", emulated=True)

@@ -63,6 +63,7 @@ class Memory(TorchDispatchMode):
         super().__init__()
         self.waits, self.unordered = [], []  # the operations' names
         self.crossed = 0  # bytes copied to or from the host
+        self.allocations = 0  # operations that made a tensor of their own
 
     @classmethod
     def _should_skip_dynamo(cls):
@@ -94,6 +95,7 @@ class Memory(TorchDispatchMode):
         results = operation(*plain, **named | ({"device": HOST} if "device" in named else {}))
         if not lands:
             return arguments[0] if name == "copy" else results
+        self.allocations += any(x.alias_info is None for x in operation._schema.returns)
         results = tree_map_only(torch.Tensor, Remote, results)
         return return_and_correct_aliasing(operation, arguments, keywords, results)
 

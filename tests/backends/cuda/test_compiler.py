@@ -7,12 +7,15 @@ from subprocess import PIPE, Popen
 
 import pytest
 
+from splatwise import use_backend
 from splatwise.backends.cuda import sources
+from splatwise.training.step import train_step
 from tests.backends.cuda.every_kernel import run_every_kernel
 from tests.emulator import emulating
 from tests.harness import Backend
 from tests.scenes import cloud
 from tests.support import require
+from tests.training.steps import background, run
 
 ARCHITECTURES = ["sm_75", "sm_80", "sm_90"]
 SMALL = sources.entry_point("adam", "StepByGradients", {"count": "int64", "values": "Pointer"})
@@ -27,6 +30,11 @@ def compiler():
 def cache(tmp_path, monkeypatch):
     monkeypatch.setenv("XDG_CACHE_HOME", str(tmp_path))
     return tmp_path / "splatwise" / "cuda"
+
+
+def on_cuda(name, step, **settings):
+    with use_backend(name):
+        run(step, degree=3, modules=lambda: [background()], **settings)
 
 
 def launched_by(job):
@@ -59,6 +67,17 @@ def test_four_blocks_of_the_rgb_backward_kernel_fit_an_sm(compiler, name, archit
     _, log = compiler.build(source, architecture, "--ptxas-options=-v", "--no-cache")
     assert int(re.search(r"Used (\d+) registers", log)[1]) <= 64
     assert "0 bytes stack frame, 0 bytes spill stores, 0 bytes spill loads" in log
+
+
+def test_four_blocks_of_the_trainers_backward_kernel_fit_an_sm_86(compiler):
+    kernels = launched_by(lambda: on_cuda("cuda:ordered", train_step, steps=1))
+    for name, source in kernels.items():
+        _, log = compiler.build(source, "sm_86", "--ptxas-options=-v", "--no-cache")
+        assert "0 bytes stack frame, 0 bytes spill stores" in log, name  # arguments stay in place
+        if name.startswith("BlendBackward<Conic<true>"):
+            registers, shared = re.search(r"Used (\d+) registers.* (\d+) bytes smem", log).groups()
+    assert int(registers) <= 64
+    assert 4 * (int(shared) + 1024) <= 100 * 1024  # the driver keeps 1 KiB of each block's
 
 
 def test_an_unknown_argument_is_refused_by_name(compiler):
