@@ -102,6 +102,8 @@ def stubbed_cuda() -> Iterator[None]:
         obstacle=lambda: None,
         devices=lambda: {_HOST: "stubs"},
         launcher=lambda _: stubs,
+        refusal=lambda _: None,
+        compile=lambda *_: None,
     )
     with patch.object(cuda, "platform", platform):
         yield

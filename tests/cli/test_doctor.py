@@ -30,6 +30,13 @@ def test_a_missing_gpu_is_explained_and_is_no_failure(capsys, monkeypatch):
     assert findings(capsys)["cuda"] == "not available: no card"
 
 
+def test_a_card_that_cannot_be_compiled_for_is_explained(capsys):
+    with emulating():
+        cuda.platform = cuda.platform._replace(refusal=lambda _: "too old")
+        assert splatwise("doctor") == 0
+    assert findings(capsys)["cuda"] == "cpu (emulated): not available: too old"
+
+
 def test_missing_cpu_kernels_fail(capsys, monkeypatch):
     monkeypatch.setattr(cpu, "instruction_sets", list)
     with pytest.raises(SystemExit, match="1"):

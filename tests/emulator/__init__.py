@@ -44,6 +44,8 @@ class Emulator(Launcher):
         self.seed = 0  # of the order in which blocks, warps and lanes run
         self.shuffles = Counter()  # by kernel
         self.sources = {}  # of all that it has loaded, by variant
+        self.foreseen = set()  # the sources that it was asked to compile ahead
+        self.selected = None  # the card that was asked for
 
     def load(self, source, name):
         launch = _runtime().launch
@@ -68,11 +70,19 @@ class Emulator(Launcher):
 
 
 @contextmanager
-def emulating(fresh=False, device=HOST):
-    """Within it, the `cuda` back ends exist and take tensors on this device."""
+def emulating(fresh=False, device=HOST, cards=1):
+    """Within it, the `cuda` back ends exist and take tensors on this device, whichever the card."""
     emulator = Emulator(device) if fresh else _shared(device)
-    devices = {device: "emulated"}
-    platform = cuda.Platform(device.type, lambda: None, lambda: devices, lambda _: emulator)
+    devices = [device, *(torch.device(device.type, index) for index in range(1, cards))]
+    platform = cuda.Platform(
+        device.type,
+        obstacle=lambda: None,
+        devices=lambda: dict.fromkeys(devices, "emulated"),
+        launcher=lambda _: emulator,
+        refusal=lambda _: None,
+        compile=lambda sources, _: emulator.foreseen.update(sources),
+        select=lambda index: setattr(emulator, "selected", index),
+    )
     with patch.object(cuda, "platform", platform):
         yield emulator
 

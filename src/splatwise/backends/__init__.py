@@ -93,7 +93,7 @@ def backend_for(tensor: Tensor, *needs: Feature) -> TrainingBackend:
     if lacking := [need.value for need in needs if need in FAMILIES[kind].lacks]:
         _warn(f"the {kind} back end lacks {' and '.join(lacking)}; using the cpu one")
         kind, variant = "cpu", ""
-    if obstacle := FAMILIES[kind].obstacle():
+    if obstacle := FAMILIES[kind].obstacle() or FAMILIES[kind].refusal(tensor.device):
         return _hand_over(obstacle)
     return FAMILIES[kind].load(tensor.device, variant)
 

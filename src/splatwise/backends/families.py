@@ -22,6 +22,7 @@ class Family(NamedTuple):
     repeatable: str = ""  # the variant with the same bits on every run, if not all have them
     lacks: frozenset[Feature] = frozenset()  # such calls go to the CPU
     spell: Callable[[str], str] = str  # a variant's own name, from any that it goes by
+    refusal: Callable[[torch.device], str | None] = lambda _: None  # one device's obstacle
 
 
 def _cpu_obstacle() -> str | None:
@@ -48,7 +49,7 @@ FAMILIES = {
         lambda _: cuda.platform.devices(),
         lambda device, variant: cuda.load(device, ordered=variant == "ordered"),
         repeatable="ordered",
-        lacks=frozenset([Feature.RANKS]),
+        refusal=lambda device: cuda.platform.refusal(device),
     ),
     "webgpu": Family(
         lambda: webgpu.obstacle(),

@@ -52,6 +52,9 @@ def _check_device(kind: str, family: "Family", device: "torch.device") -> Iterat
     named = set()  # the plain name may stand for one of the variants
     for variant in ("", *family.variants()):
         where = f"{'adapter' if kind == 'webgpu' else device} ({family.devices(variant)[device]})"
+        if refusal := family.refusal(device):
+            yield _Finding(kind, where, f"not available: {refusal}")
+            return
         try:
             name = family.load(device, variant).name
         except RuntimeError as error:

@@ -47,6 +47,7 @@ from splatwise.training.photo_cache import PhotoCache, Wanted, cache_budget
 from splatwise.training.plan import Plan
 from splatwise.training.provenance import Provenance, check_settings
 from splatwise.training.recipes import RECIPES
+from splatwise.training.rehearsal import compile_run
 from splatwise.training.revisions import as_begun
 from splatwise.training.schedules import Schedule
 from splatwise.training.split import split_for
@@ -155,6 +156,11 @@ class Trainer:
     @property
     def num_gaussians(self) -> int:
         return len(self._train_state)
+
+    @property
+    def backend(self) -> str:
+        """The name of the back end that it has chosen, as `use_backend` takes it."""
+        return self._backend_name
 
     @property
     def corrects_colors(self) -> bool:
@@ -396,6 +402,7 @@ class Trainer:
             parts = Parts(
                 own, config, plan, views, seeds, self._matting, priors, device, sky, thin=thin
             )
+            compile_run(start, views[0], self._matting, config, parts)
             self._train_state = TrainState(start, views, config, plan, parts)
         self._staging = staging_of(capture, antialiased=config.antialiased)
         return plan

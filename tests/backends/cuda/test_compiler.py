@@ -1,7 +1,9 @@
 """The kernels under NVRTC, which needs no GPU."""
 
+import os
 import re
 import sys
+import threading
 from concurrent.futures import ThreadPoolExecutor
 from subprocess import PIPE, Popen
 
@@ -72,9 +74,9 @@ def test_an_architecture_that_nvrtc_lacks_is_named(compiler):
 
 
 def test_code_is_compiled_once_for_each_architecture(compiler, cache, monkeypatch):
-    first, other = compiler.cubin(SMALL, "sm_80"), compiler.cubin(SMALL, "sm_90")
+    first, other = compiler.compiled(SMALL, "sm_80"), compiler.compiled(SMALL, "sm_90")
     monkeypatch.delattr(compiler, "build")
-    assert compiler.cubin(SMALL, "sm_80") == first != other
+    assert compiler.compiled(SMALL, "sm_80") == first != other
     assert len(list(cache.iterdir())) == 2
 
 
@@ -82,9 +84,9 @@ def test_code_is_compiled_once_for_each_architecture(compiler, cache, monkeypatc
 def test_processes_that_miss_at_once_leave_one_whole_file(compiler, cache):
     script = f"""
 import sys
-from splatwise.backends.cuda.compiler import cubin
+from splatwise.backends.cuda.compiler import compiled
 print(flush=True), input()
-sys.stdout.buffer.write(cubin({SMALL!r}, "sm_80"))
+sys.stdout.buffer.write(compiled({SMALL!r}, "sm_80"))
 """
     racers = [Popen([sys.executable, "-c", script], stdin=PIPE, stdout=PIPE) for _ in range(3)]
     assert all(racer.stdout.readline() for racer in racers)
@@ -93,10 +95,35 @@ sys.stdout.buffer.write(cubin({SMALL!r}, "sm_80"))
     assert [path.read_bytes() for path in cache.iterdir()] == list(results)
 
 
-def test_a_cache_that_cannot_be_written_only_warns(compiler, cache):
+def test_a_cache_that_cannot_be_written_only_warns(compiler, cache, monkeypatch):
     cache.parent.write_text("in the way")
     with pytest.warns(UserWarning, match="XDG_CACHE_HOME"):
-        assert compiler.cubin(SMALL, "sm_80").startswith(b"\x7fELF")
+        compiler.compile_all([SMALL], "sm_80")
+    monkeypatch.delattr(compiler, "build")
+    assert compiler.compiled(SMALL, "sm_80").startswith(b"\x7fELF")
+
+
+def test_lone_misses_say_once_that_they_compile(compiler, cache, capsys):
+    for source in (SMALL, SMALL + "\n", SMALL):
+        compiler.compiled(source, "sm_80")
+    (line,) = capsys.readouterr().err.splitlines()
+    assert line.startswith("Compiling CUDA kernels for sm_80")
+    assert str(cache) in line
+
+
+def test_missing_kernels_are_compiled_at_once_with_progress(compiler, cache, monkeypatch, capsys):
+    compiler.compiled(SMALL, "sm_80")
+    both, build = threading.Barrier(2, timeout=60), compiler.build
+    monkeypatch.setattr(compiler, "build", lambda *given: [both.wait(), build(*given)][1])
+    monkeypatch.setattr(os, "cpu_count", lambda: 2)
+    programs = [SMALL, SMALL + "\n", SMALL + "\n\n", SMALL + "\n"]
+    compiler.compile_all(programs, "sm_80")
+    assert "Compiling 2/2" in capsys.readouterr().err
+    assert len(list(cache.iterdir())) == 3
+
+    compiler._announce.cache_clear()
+    compiler.compile_all(programs, "sm_80")
+    assert capsys.readouterr() == ("", "")
 
 
 @pytest.mark.parametrize(("edited", "matters"), [("math/number.h", True), ("math/ssim.h", False)])

@@ -7,21 +7,21 @@ from contextlib import contextmanager
 import torch
 from cuda.bindings import driver
 
-from splatwise.backends.cuda.compiler import checked, cubin
+from splatwise.backends.cuda.compiler import architecture_for, checked, compiled
 from splatwise.backends.cuda.launch import THREADS, Entry, Launcher
 
 
 class Driver(Launcher):
     def __init__(self, device: torch.device) -> None:
         super().__init__(device)
-        self._architecture = "sm_{}{}".format(*torch.cuda.get_device_capability(device))
+        self._architecture = architecture_for(*torch.cuda.get_device_capability(device))
         checked(driver.cuInit(0))
         (handle,) = checked(driver.cuDeviceGet(device.index))
         # The primary context is the one that torch's memory and streams belong to.
         (self._context,) = checked(driver.cuDevicePrimaryCtxRetain(handle))
 
     def load(self, source: str, name: str) -> Entry:
-        code = cubin(source, self._architecture)
+        code = compiled(source, self._architecture)
         with self._current(name):
             (module,) = checked(driver.cuModuleLoadData(code))
             (function,) = checked(driver.cuModuleGetFunction(module, b"entry"))

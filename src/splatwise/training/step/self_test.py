@@ -5,7 +5,7 @@ import functools
 import torch
 from torch import Tensor
 
-from splatwise.backends import backend_for, use_backend
+from splatwise.backends import backend_for, cuda, use_backend
 from splatwise.backends.state import ROW, Update
 from splatwise.core.camera import Camera
 from splatwise.core.splats import Splats
@@ -24,6 +24,8 @@ _COUNT, _WIDTH, _HEIGHT = 300, 56, 40
 def check(name: str, device: torch.device) -> tuple[str, bool]:
     """What came of a render with its gradients and of a step, and whether that is a failure."""
     try:
+        if name.startswith("cuda"):
+            cuda.platform.compile(cuda.sources_of(lambda: _results(name, device), device), device)
         got = _results(name, device)
     except RuntimeError as error:
         return f"FAILED: {error}", True
