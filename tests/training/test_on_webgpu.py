@@ -15,6 +15,7 @@ from splatwise.training.config import TrainConfig
 from splatwise.training.step import backend_selection
 from splatwise.training.trainer import Trainer
 from tests.cli.running import splatwise
+from tests.emulator import emulating
 from tests.harness import assert_close
 from tests.support import require
 from tests.training.captures import same_bits, save_tiny_capture
@@ -185,12 +186,13 @@ def test_a_failing_webgpu_device_is_reported_and_the_checkpoint_is_whole(
 def machine(device, monkeypatch):
     """One without CUDA, whose adapter is hardware or software as the test says."""
     monkeypatch.delenv("SPLATWISE_BACKEND", raising=False)
-    monkeypatch.setattr(cuda, "platform", cuda.platform._replace(obstacle=lambda: "no card"))
-    backend_selection._checked.cache_clear()
-    yield lambda **kind: monkeypatch.setattr(
+    no_card = cuda.platform._replace(obstacle=lambda: "no card", devices=dict)
+    monkeypatch.setattr(cuda, "platform", no_card)
+    monkeypatch.setattr(backend_selection, "_verdicts", {})
+    backend_selection._pass_over.cache_clear()
+    return lambda **kind: monkeypatch.setattr(
         webgpu, "adapters", lambda: (replace(device.adapter, **kind),)
     )
-    backend_selection._checked.cache_clear()
 
 
 def chosen(folder, **settings):
@@ -202,16 +204,20 @@ def test_a_software_webgpu_adapter_is_never_the_automatic_choice(machine, folder
     assert "on cpu:" in chosen(folder)
 
 
-def test_the_automatic_choice_is_cuda_and_then_hardware_webgpu(machine, folder, monkeypatch):
+def test_the_automatic_choice_is_cuda_and_then_hardware_webgpu(machine, folder):
     machine(software=False)
     assert "on webgpu:0 (" in chosen(folder)
     assert "on cpu:" in chosen(folder, model="2dgs")
     assert "on webgpu:0" in chosen(folder, refine_poses=True, batch_size=2)
 
-    monkeypatch.setattr(cuda, "platform", cuda.platform._replace(obstacle=lambda: None))
-    assert backend_selection.choose_backend(None) == "cuda:ordered"
     shared = backend_selection.Workload([Feature.RANKS])
     assert backend_selection.choose_backend(None, shared) == "auto"
+
+    with emulating():
+        assert backend_selection.choose_backend(None) == "cuda:ordered"
+        cuda.platform = cuda.platform._replace(refusal=lambda _: "too old")
+        with pytest.warns(FallbackWarning, match="passing over CUDA: too old"):
+            assert "on webgpu:0 (" in chosen(folder)
 
 
 def _wrong_loss(monkeypatch, l1_ssim_loss=l1_ssim.l1_ssim_loss):

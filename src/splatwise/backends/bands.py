@@ -34,15 +34,15 @@ def composite(
     top = band * ranks.own
     # A splat is drawn on whole tiles, and a tilted disc can show anywhere in those.
     reach = raster.radii[:, 1] + band / 2 + raster.tile_size * surfels
-    middles = [(rank + 0.5) * band for rank in range(ranks.count)]
-    y = inputs.means2d[:, 1]
-    reaching = [((y - middle).abs() < reach).nonzero()[:, 0] for middle in middles]
-    sent = [len(ids) for ids in reaching]
+    middles = (torch.arange(ranks.count, device=rows.device)[:, None] + 0.5) * band
+    drawn = raster.radii[:, 0] > 0  # dense rows have the culled splats too
+    reaching = Rows.packed(1, ranks.count, drawn & ((inputs.means2d[:, 1] - middles).abs() < reach))
+    sent = [span.stop - span.start for span in reaching.spans]
     received = all_to_all_int32(ranks.count, sent)
 
     fields = [inputs.means2d, inputs.shapes, inputs.opacities, inputs.colors, raster.depths]
     fields = [x.detach() for x in (*fields, raster.radii.view(torch.float32))]
-    records = _pack(fields).index_select(0, torch.cat(reaching))
+    records = _pack(fields).index_select(0, reaching.gaussian_ids)
     (records,) = all_to_all_tensor_list(ranks.count, [records], sent, received)
     means2d, shapes, opacities, colors, depths, radii = _unpack(records, fields)
     means2d[:, 1] -= top
@@ -64,7 +64,7 @@ def composite(
         parts = list(per_row.values())
         (returned,) = all_to_all_tensor_list(ranks.count, [_pack(parts)], received, sent)
         sums = returned.new_zeros(len(rows), returned.shape[1])
-        for ids, share in zip(reaching, returned.split(sent), strict=True):
+        for ids, share in zip(reaching.gaussian_ids.split(sent), returned.split(sent), strict=True):
             sums.index_add_(0, ids, share)
         for k, x in zip(per_row, _unpack(sums, parts), strict=True):
             d[k] = x

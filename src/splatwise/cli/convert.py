@@ -90,6 +90,7 @@ def convert(
     flags = dict(locals())
     check_exists(source, *join, capture)
 
+    from splatwise.backends import chosen_name
     from splatwise.core.output import locked_file
     from splatwise.core.splats import Splats
     from splatwise.editing.edits import Edits, edit
@@ -97,6 +98,7 @@ def convert(
     from splatwise.formats.catalog import format_of, load
     from splatwise.sharing.page import MOST_GAUSSIANS, is_page
     from splatwise.sharing.saving import check_target, save_as
+    from splatwise.training.step.backend_selection import require_backend
 
     edits = Edits(**{field.name: flags[field.name] for field in fields(Edits)})
     if min_photos is not None and not capture:
@@ -105,6 +107,8 @@ def convert(
         raise InputError("one model's views cannot judge another: reduce each, and then join them")
     if capture and not edits.uses_capture:
         raise InputError("capture has no effect without min_photos or max_gaussians")
+    if fine_tune:
+        require_backend(chosen_name())
     with locked_file(check_target(target, format, overwrite)):
         before = Splats.join(map(load, [source, *join])) if join else load(source)
         photos = open_capture(capture, before, source) if capture else None

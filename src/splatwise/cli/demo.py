@@ -23,10 +23,12 @@ def demo(output: Output = Path("demo"), steps: int = 2000, overwrite: Switch = F
         overwrite: Replace an earlier demo in the output folder.
     """
     from splatwise.captures.demo import write_demo_capture
+    from splatwise.training.run.folder import check_run
     from splatwise.training.run.place import workplace
 
     config = TrainConfig(steps=steps, eval=True)
     with workplace(output, overwrite=overwrite, extra=[_TURNTABLE, _CAPTURE]) as work:
+        check_run(work, config, resume=False)
         write_demo_capture(work / _CAPTURE, views=_VIEWS, size=_SIZE)
         metrics = run_training(work / _CAPTURE, work, config)
         _write_turntable(work)

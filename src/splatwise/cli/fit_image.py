@@ -65,13 +65,16 @@ def _fit_into(
     import numpy as np
     import torch
 
+    from splatwise.backends import chosen_name
     from splatwise.captures.photos import bounded, read_photo, resize
     from splatwise.core.pictures import to_picture, write_png
     from splatwise.editing.frame_files import write_webp
     from splatwise.evaluation.metrics import psnr
     from splatwise.formats.ply import write_ply
     from splatwise.training.image_fit import ImageFit
+    from splatwise.training.step.backend_selection import require_backend
 
+    require_backend(chosen_name())
     pixels = read_photo(picture, upright=True)[..., :3]  # transparent pixels are black
     width, height = size = bounded((pixels.shape[1], pixels.shape[0]), max_size)
     target = torch.from_numpy(np.ascontiguousarray(resize(pixels, size)))

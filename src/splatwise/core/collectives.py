@@ -17,6 +17,15 @@ from torch import Tensor
 Count = TypeVar("Count", bound=int | Tensor)
 
 
+def group_backend() -> str:
+    """For `init_process_group`. NCCL connects on first use, so a run on the CPU is not held to it.
+
+    Where there is no NCCL, as on Windows, Gloo takes CUDA tensors too, by way of the host.
+    """
+    has_nccl = torch.cuda.is_available() and dist.is_nccl_available()
+    return "cpu:gloo,cuda:nccl" if has_nccl else "gloo"
+
+
 def all_gather_int32(
     world_size: int, value: Count, device: torch.device | None = None
 ) -> list[Count]:
@@ -29,7 +38,7 @@ def all_to_all_int32(
 ) -> list[Count]:
     """Send `values[r]` to rank r, and return what each rank sent here, of the same kinds.
 
-    Ints travel on `device`: by default the current GPU under NCCL, and otherwise the CPU.
+    Ints travel on `device`: by default the current GPU under NCCL alone, and otherwise the CPU.
     """
     _check_one_per_rank("values", values, world_size)
     if world_size == 1:
@@ -75,7 +84,7 @@ def all_to_all_tensor_list(
     if sum(sent) != (rows := _row_count(tensor_list)) or min(sent) < 0:
         raise ValueError(f"splits is {sent}; expected counts that add up to the {rows} rows")
     if output_splits is None:
-        output_splits = all_to_all_int32(world_size, sent, tensor_list[0].device)
+        output_splits = all_to_all_int32(world_size, sent)
     _check_one_per_rank("output_splits", output_splits, world_size)
     received = [int(count) for count in output_splits]
     return list(_Deal.apply(sent, received, *tensor_list))  # type: ignore[no-untyped-call]
@@ -107,6 +116,8 @@ class _Deal(torch.autograd.Function):
 def _exchange(rows: Tensor, sent: list[int], received: list[int]) -> Tensor:
     if rows.dtype == torch.bool:  # Gloo has no such type
         return _exchange(rows.byte(), sent, received).bool()
+    if rows.is_cpu and "cpu:" not in dist.get_backend_config():  # the group has only NCCL
+        return _exchange(rows.cuda(), sent, received).cpu()
     result = rows.new_empty(sum(received), *rows.shape[1:])
     dist.all_to_all_single(result, rows.contiguous(), received, sent)
     return result

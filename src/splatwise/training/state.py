@@ -98,9 +98,9 @@ class TrainState:
 
     def splats(self) -> Splats:
         """A copy of the whole model as it stands, on the CPU."""
-        own = named(self.model.splats())
+        own = named(self.model.splats().to("cpu"))
         whole = dict(zip(own, self._ranks.join(list(own.values())), strict=True))
-        return as_splats(whole, self.model.origin).to("cpu")
+        return as_splats(whole, self.model.origin)
 
     def cameras(self) -> list[Camera]:
         """Each view's camera, with its refined pose if poses are being refined."""

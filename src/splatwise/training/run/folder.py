@@ -10,7 +10,7 @@ from typing import Any, NamedTuple
 import numpy as np
 import torch
 
-from splatwise.backends import chosen_name, use_backend
+from splatwise.backends.interface import Feature
 from splatwise.captures import Camera, load_capture
 from splatwise.core import extras
 from splatwise.core.files import sweep
@@ -39,6 +39,7 @@ from splatwise.training.run.board import BOARD_FILES, Board
 from splatwise.training.run.log import Log
 from splatwise.training.run.plot import write_plot
 from splatwise.training.settings import to_toml
+from splatwise.training.step.backend_selection import Workload, check_backend
 from splatwise.training.trainer import StepReport, Trainer
 
 SETTINGS, LOG, PLOT = "config.toml", "log.jsonl", "plot.png"
@@ -58,15 +59,16 @@ class Reports(NamedTuple):
 
 
 def check_run(folder: Path, config: TrainConfig, *, resume: bool) -> None:
-    """Refuse what can be refused before minutes are spent on poses."""
+    """Refuse what can be refused before minutes are spent on poses. Every rank calls this."""
     checkpoint = folder / CHECKPOINT
     if resume:
         check_settings(config, read_header(checkpoint).config, checkpoint)
     check_together(config)
     if subject_files(config) and not resume:
         extras.require("masks", "--isolate")
-    with use_backend(chosen_name() if config.backend is None else config.backend):
-        pass
+    features = [Feature.SURFELS] * (config.model == "2dgs")
+    features += [Feature.RANKS] * (Ranks.current().count > 1)
+    check_backend(config.backend, Workload(features), deterministic=config.deterministic)
 
 
 def train_to_folder(
