@@ -2,10 +2,12 @@
 
 import functools
 import os
+import shutil
 import tempfile
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass, field
+from pathlib import Path
 from typing import Any
 
 from splatwise.core import extras
@@ -14,6 +16,7 @@ from splatwise.core.errors import InputError
 # Both best first. OpenGL is left out: it lacks parts of WebGPU, and any GPU has one of these.
 _APIS = ("Metal", "Vulkan", "D3D12")
 _TYPES = ("DiscreteGPU", "IntegratedGPU", "Unknown", "CPU")
+_DXC = "dxcompiler.dll"
 
 
 @dataclass(frozen=True)
@@ -36,8 +39,10 @@ def adapters() -> tuple[Adapter, ...]:
     import wgpu
     from wgpu.backends.wgpu_native.extras import set_instance_extras
 
+    dxc = _find_dxc()
     with suppress(RuntimeError):  # the program has started wgpu itself
-        set_instance_extras(backends=["Primary"])  # which leaves OpenGL's slow drivers asleep
+        # "Primary" leaves OpenGL's slow drivers asleep.
+        set_instance_extras(["Primary"], dx12_compiler="dxc" if dxc else "fxc", dxc_path=dxc)
 
     def rank(handle: Any) -> tuple[int, int]:
         kind = handle.info["adapter_type"]
@@ -50,6 +55,20 @@ def adapters() -> tuple[Adapter, ...]:
         Adapter(index, x.info["device"], x.info["backend_type"], x.info["adapter_type"] == "CPU", x)
         for index, x in enumerate(sorted(found, key=rank))
     )
+
+
+def _find_dxc() -> str | None:
+    """Direct3D's modern compiler. The old one, FXC, rejects barriers that it cannot prove uniform.
+
+    It is taken from wgpu's own folders, or from beside a `dxc` on the PATH. A bare library on the
+    PATH is some other program's, of any version.
+    """
+    from wgpu._coreutils import get_library_filename
+
+    with suppress(RuntimeError):
+        return str(get_library_filename(_DXC))
+    program = shutil.which("dxc")
+    return str(library) if program and (library := Path(program).with_name(_DXC)).exists() else None
 
 
 @contextmanager

@@ -4,6 +4,12 @@ import threading
 
 from splatwise.backends.webgpu.adapters import Adapter
 
+_GET_DXC = (
+    "Direct3D's old compiler, FXC, rejects a shader. Get DXC 1.8.2502 or later from "
+    "https://github.com/microsoft/DirectXShaderCompiler/releases, and put the folder of its "
+    "dxc.exe and dxcompiler.dll on the PATH"
+)
+
 
 class DeviceError(RuntimeError, OSError):
     """The device was lost, ran out of memory, or cannot do what was asked of it.
@@ -40,4 +46,6 @@ class Guard:
             return DeviceMemoryError(f"{name} is out of memory")
         if "lost" in text.lower():
             return DeviceError(f"{name} was lost: its driver was reset, or it was removed")
+        if complaint := text.partition("FXC D3DCompile error")[2]:
+            return DeviceError(f"on {name}, {_GET_DXC}. FXC says {' '.join(complaint.split())}")
         return DeviceError(f"{name} failed: {text}")
