@@ -8,10 +8,14 @@ from unittest.mock import Mock
 
 import pytest
 
+from splatwise.backends import chosen_name
 from splatwise.formats import save
+from splatwise.rendering.frames import FrameRenderer
 from splatwise.training.checkpoint import read_header
 from splatwise.training.trainer import Trainer
 from tests.cli.running import during_step, splatwise
+from tests.emulator import emulating
+from tests.emulator.memory import DEVICE, separate_memory
 from tests.support import require
 from tests.viewer.browsers import Browser
 from tests.viewer.models import globe
@@ -63,6 +67,20 @@ def test_watching_every_step_changes_no_bit(capture, unwatched, tmp_path, browse
     assert splatwise("train", capture, "-o", tmp_path, *STEPS, *VIEW) == 0
     assert len({frame.tobytes() for frame in browser.frames}) == 30
     assert (tmp_path / "splats.ply").read_bytes() == unwatched
+
+
+def test_the_page_is_drawn_where_the_trainer_chose(capture, tmp_path, browser, monkeypatch):
+    def draw(*given, real=FrameRenderer.draw, **named):
+        drawn_on.add(chosen_name())
+        return real(*given, **named)
+
+    drawn_on = set()
+    monkeypatch.delenv("SPLATWISE_BACKEND", raising=False)
+    monkeypatch.setattr(FrameRenderer, "draw", draw)
+    with separate_memory(), emulating(device=DEVICE):
+        assert splatwise("train", capture, "-o", tmp_path, "--steps", 2, *VIEW) == 0
+    assert browser.frames[-1].any()
+    assert drawn_on == {"cuda:ordered"}
 
 
 def test_without_a_browser_nothing_is_copied_drawn_or_sent(capture, tmp_path, monkeypatch):

@@ -16,7 +16,7 @@ from pathlib import Path
 import numpy as np
 import viser
 
-from splatwise.backends import chosen_name, use_backend
+from splatwise.backends import use_backend
 from splatwise.core.errors import InputError
 from splatwise.core.names import natural_key
 from splatwise.core.progress import say
@@ -98,7 +98,7 @@ class _Live:
             self._renderer = None
             return
 
-        with use_backend(self._trainer.config.backend or chosen_name()):
+        with use_backend(self._trainer.backend):
             start = time.perf_counter()
             if start >= self._due or report.step == self._trainer.plan.steps:
                 self._show(report)

@@ -4,6 +4,7 @@ from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
 
+from splatwise.backends import use_backend
 from splatwise.captures import View
 from splatwise.core.ranks import Ranks
 from splatwise.rendering.frames import BLACK, FrameRenderer
@@ -41,8 +42,9 @@ class Board:
         due = _PICTURES * step // trainer.plan.steps > _PICTURES * (step - 1) // trainer.plan.steps
         if due and Ranks.current().count == 1:
             behind = BLACK if trainer.config.background == "random" else trainer.config.background
-            renderer = FrameRenderer(trainer.splats(), trainer.plan.scene_scale)
-            picture = renderer.draw(self._view.camera, background=behind)
+            with use_backend(trainer.backend):
+                renderer = FrameRenderer(trainer.splats(), trainer.plan.scene_scale)
+                picture = renderer.draw(self._view.camera, background=behind)
             self._writer.add_image("render", picture, step, dataformats="HWC")
 
     def add_scores(self, step: int, scores: Mapping[str, Any]) -> None:
