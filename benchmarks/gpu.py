@@ -1,11 +1,18 @@
-"""Check a GPU: run the back-end suite on it, then time it, beside gsplat if that is installed."""
+"""Check this machine's GPUs, and print one report that can be pasted into a bug report.
+
+Each device takes the self test and trains a scene. The back-end suite follows, and then the
+kernels' times, beside gsplat's if that is installed.
+"""
 
 import importlib.util
-import subprocess
+import platform
 import sys
+import tempfile
 from collections.abc import Callable, Iterator
+from importlib import metadata
 from pathlib import Path
 from statistics import median
+from subprocess import PIPE, STDOUT, Popen
 from types import ModuleType
 from unittest.mock import patch
 
@@ -14,14 +21,18 @@ import tyro
 from torch import Tensor
 
 import splatwise
+from benchmarks.devices import Device, apart, find_devices, one_line, trial_table, try_device
 from benchmarks.scenes import LEARNED, Arguments, surfaces
 from benchmarks.stages import STAGES, profile
-from benchmarks.timing import Table, Timer, best_seconds, print_table
+from benchmarks.timing import Table, Timer, best_seconds, markdown
 from benchmarks.webgpu import compositors, training_steps
 from splatwise.backends import webgpu
 from splatwise.backends.cuda import splitting
 from splatwise.backends.cuda.compositing import Reduction
 from splatwise.backends.families import FAMILIES
+from splatwise.captures.demo import write_demo_capture
+from splatwise.core.progress import say
+from splatwise.version import SPLATWISE_VERSION
 
 MODES: dict[str, tuple[str, Arguments]] = {
     "3DGS": ("rasterization", {"packed": False}),
@@ -30,43 +41,105 @@ MODES: dict[str, tuple[str, Arguments]] = {
     "eval3d": ("rasterization", {"packed": False, "with_ut": True, "with_eval3d": True}),
     "unscented": ("rasterization", {"packed": False, "with_ut": True}),
 }
+_PACKAGES = ("torch", "numpy", "cuda-bindings", "wgpu", "gsplat")
+_MOST_FAILURES = 20
 
 
-def main(millions: tuple[float, ...] = (0.1, 1, 5), suite: bool = True) -> None:
-    """Print Markdown tables of milliseconds at 1920x1080.
+def main(
+    millions: tuple[float, ...] = (0.1, 1, 5),
+    size: tuple[int, int] = (1920, 1080),
+    steps: int = 2000,
+    photo_size: tuple[int, int] = (320, 240),
+    suite: bool = True,
+) -> None:
+    """Print one report in Markdown. Progress goes to the standard error.
 
     Args:
-        millions: The numbers of Gaussians.
-        suite: Run the tests first.
+        millions: The numbers of Gaussians at which to time the kernels.
+        size: Of the picture that those draw.
+        steps: Of the training on each device.
+        photo_size: Of the demo scene's photos.
+        suite: Run the back-end suite too.
     """
-    usable = [kind for kind in BENCHMARKS if not FAMILIES[kind].obstacle()]
-    if not usable:
-        sys.exit("\n".join(f"no {kind}: {FAMILIES[kind].obstacle()}" for kind in BENCHMARKS))
-    tests = [sys.executable, "-m", "pytest", "-m", "gpu"]
-    status = subprocess.call(tests, cwd=Path(__file__).parents[1]) if suite else 0
-    for kind in usable:
-        device, description = next(iter(FAMILIES[kind].devices("").items()))
+    cpu, *gpus = devices = find_devices()
+    report = [*versions(), ""]
+    report += [f"- No {x}: {FAMILIES[x].obstacle()}" for x in BENCHMARKS if FAMILIES[x].obstacle()]
+    if not gpus:
+        sys.exit("\n".join(report))
+
+    with tempfile.TemporaryDirectory() as folder:
+        write_demo_capture(Path(folder), size=photo_size)
+        trials = {device: try_device(device, Path(folder), steps) for device in devices}
+    report += [f"\n### The demo scene, {steps:,} steps at {photo_size[0]}x{photo_size[1]}"]
+    report += [markdown(trial_table(trials, trials[cpu]))]
+    failed = any(trial.failed for trial in trials.values())
+
+    if suite:
+        status, summary = run_suite()
+        report += ["\n### The back-end suite\n", "```", *summary, "```"]
+        failed |= status != 0
+
+    sound = [device for device in gpus if not trials[device].failed]
+    for device in {x.kind: x for x in reversed(sound)}.values():  # the best of each kind
         for count in millions:
-            print(f"\n## {count:g} million Gaussians, {kind} on {description}")
-            scene = surfaces(round(1e6 * count), (1920, 1080))
-            scene |= {name: x.to(device) for name, x in scene.items() if isinstance(x, Tensor)}
-            for table in BENCHMARKS[kind](scene):
-                print_table(table)
-    sys.exit(status)
+            title = f"{count:g} million Gaussians at {size[0]}x{size[1]}, {device}"
+            say(f"Timing {title}")
+            try:
+                tables = apart(timings, device, round(1e6 * count), size)
+            except Exception as error:
+                tables, failed = f"\nFAILED: {one_line(error)}", True
+            report += [f"\n### Milliseconds for {title}", tables]
+    print(*report, sep="\n")
+    sys.exit(int(failed))
 
 
-def cuda_tables(scene: Arguments) -> Iterator[Table]:
+def versions() -> Iterator[str]:
+    found = [f"{x} {metadata.version(x)}" for x in _PACKAGES if any(metadata.distributions(name=x))]
+    yield f"## Splatwise {SPLATWISE_VERSION} on {platform.platform()}\n"
+    yield f"Python {platform.python_version()}, {', '.join(found)}"
+    if not FAMILIES["cuda"].obstacle() and torch.version.cuda:
+        from cuda.bindings import driver
+
+        from splatwise.backends.cuda.compiler import checked, version
+
+        major, minor = divmod(checked(driver.cuDriverGetVersion())[0] // 10, 100)
+        yield f"CUDA {torch.version.cuda}, NVRTC {version()}, a driver for CUDA {major}.{minor}"
+
+
+def run_suite(*selection: str) -> tuple[int, list[str]]:
+    """pytest's status, and the end of its output: the first failures, and the totals."""
+    command = [sys.executable, "-m", "pytest", "-m", "gpu", "--color=no", "--tb=short", *selection]
+    failures, last = [], ""
+    root = Path(__file__).parents[1]
+    with Popen(command, cwd=root, stdout=PIPE, stderr=STDOUT, text=True) as suite:
+        for line in suite.stdout or ():
+            say(line := line.rstrip())
+            failures += [line] * line.startswith(("FAILED", "ERROR", "Fatal"))
+            last = line or last
+    totals = f"{last.strip('= ')} (exit status {suite.returncode})"
+    return suite.returncode, [*failures[:_MOST_FAILURES], totals]
+
+
+def timings(device: Device, count: int, size: tuple[int, int]) -> str:
+    place, scene = device.select(), surfaces(count, size)
+    scene |= {name: x.to(place) for name, x in scene.items() if isinstance(x, Tensor)}
+    return "\n".join(map(markdown, BENCHMARKS[device.kind](scene, device.backend)))
+
+
+def cuda_tables(scene: Arguments, _: str) -> Iterator[Table]:
     yield variants(scene, event_seconds)
     if importlib.util.find_spec("gsplat"):
         yield beside(importlib.import_module("gsplat"), scene, event_seconds)
 
 
-def webgpu_tables(scene: Arguments, timer: Timer = best_seconds) -> Iterator[Table]:
-    yield compositors(webgpu.open_device(), scene, timer)
-    yield training_steps(scene, ("webgpu", "cpu"), timer)
+def webgpu_tables(
+    scene: Arguments, name: str = "webgpu", timer: Timer = best_seconds
+) -> Iterator[Table]:
+    yield compositors(webgpu.open_device(name.partition(":")[2]), scene, timer)
+    yield training_steps(scene, (name, "cpu"), timer)
 
 
-BENCHMARKS: dict[str, Callable[[Arguments], Iterator[Table]]] = {
+BENCHMARKS: dict[str, Callable[[Arguments, str], Iterator[Table]]] = {
     "cuda": cuda_tables,
     "webgpu": webgpu_tables,
 }

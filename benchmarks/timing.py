@@ -20,7 +20,15 @@ def best_seconds(job: Callable[[], object], budget: float = 0.3, least_runs: int
 
 
 def print_table(table: Table) -> None:
+    for line in _lines(table):
+        print(line, flush=True)
+
+
+def markdown(table: Table) -> str:
+    return "\n".join(_lines(table))
+
+
+def _lines(table: Table) -> Iterator[str]:
     heading = next(table)
-    print("\n|", " | ".join(heading), "|\n" + "|---" * len(heading) + "|")
-    for row in table:
-        print("|", " | ".join(row), "|", flush=True)
+    yield f"\n| {' | '.join(heading)} |\n{'|---' * len(heading)}|"
+    yield from (f"| {' | '.join(row)} |" for row in table)

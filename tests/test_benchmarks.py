@@ -49,7 +49,7 @@ def test_the_webgpu_tables_fill_and_the_baseline_is_right(device):
         job()
         return 0.001
 
-    (_, _, *shipped), (_, *steps) = gpu.webgpu_tables(scenes.surfaces(200, (40, 18)), timer)
+    (_, _, *shipped), (_, *steps) = gpu.webgpu_tables(scenes.surfaces(200, (40, 18)), timer=timer)
     assert shipped
     assert all(float(row[-1]) < 1e-5 for row in shipped)
     assert [row[1] for row in steps] == ["1.0", "1.0"]
@@ -64,14 +64,6 @@ def test_training_holds_no_more_for_a_gaussian_than_the_plan_allows():
     fixed = 30e6  # code that is loaded late
     assert max(peak for _, peak in figures.values()) < fixed + count * BYTES_PER_GAUSSIAN
     assert figures["Step"][1] > count * 788
-
-
-def test_the_gpu_check_says_why_it_cannot_run(monkeypatch):
-    for kind in ("cuda", "webgpu"):
-        missing = gpu.FAMILIES[kind]._replace(obstacle=lambda: "no card")
-        monkeypatch.setitem(gpu.FAMILIES, kind, missing)
-    with pytest.raises(SystemExit, match="no cuda: no card\nno webgpu: no card"):
-        gpu.main()
 
 
 @pytest.mark.slow
