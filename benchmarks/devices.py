@@ -132,6 +132,6 @@ def _train(device: Device, capture: Path, steps: int) -> Scores:
         warnings.simplefilter("error", splatwise.FallbackWarning)  # or another's would be reported
         trainer = splatwise.Trainer(splatwise.load_capture(capture), config)
         with progress("Training", steps) as advance:
-            splats = trainer.train(lambda _: advance(""))
+            splats = trainer.train(lambda _: advance(""), late=True)
         scores = trainer.score(splats)
     return Scores(scores["psnr"], scores["ssim"], len(splats), trainer.seconds)

@@ -137,7 +137,7 @@ def folder(tmp_path_factory):
 
 @pytest.fixture(scope="module")
 def ranks(folder):
-    on_two_ranks(__name__, folder, timeout=1800)
+    on_two_ranks(__name__, folder, timeout=900)
     return [torch.load(folder / f"{rank}.pt", weights_only=False) for rank in range(2)]
 
 
