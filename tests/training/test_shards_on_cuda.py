@@ -116,12 +116,22 @@ def run_command(folder, case):
     return status, [x for x in said.getvalue().splitlines() if not x.startswith("Training")]
 
 
+def unequal_plan(folder):
+    """The second rank's card is the smaller."""
+    with (
+        patch("splatwise.training.trainer.room_on", lambda *_: [90, 70][dist.get_rank()]),
+        linked(),
+    ):
+        return Trainer(load_capture(folder), TrainConfig(backend="cuda")).plan
+
+
 def one_rank(folder):
     with process_group() as ranks, separate_memory(), emulating(device=DEVICE, cards=2) as emulator:
         with warnings.catch_warnings(action="error", category=FallbackWarning), linked():
             seen = {mode: run_mode(folder, mode) for mode in MODES}
         with linked(host=False):
             seen["only nccl"] = {"means": trainer(folder, "budget", "cuda").train().means}
+        seen["plan"] = unequal_plan(folder)
         seen |= {case: run_command(folder, case) for case in COMMANDS}
     torch.save(seen | {"card": emulator.selected}, folder / f"{ranks.own}.pt")
 
@@ -158,6 +168,13 @@ def test_each_rank_takes_its_card_and_splats_go_from_card_to_card(ranks):
     assert [seen["card"] for seen in ranks] == [0, 1]
     floats = ranks[0]["budget"]["cuda"]["floats"]
     assert floats["cpu"] == 0 < floats[DEVICE.type]
+
+
+@slow
+def test_all_ranks_plan_for_the_smallest_card(ranks):
+    first, second = (seen["plan"] for seen in ranks)
+    assert first == second
+    assert first.max_gaussians == 2 * 70
 
 
 @slow

@@ -397,6 +397,7 @@ class Trainer:
             plan = replace(plan, max_gaussians=min(plan.max_gaussians, room))
             fits = room_on(backend, config.sh_degree, work.pixels)
             if fits is not None and not saved:
+                fits = int(self._ranks.collect(fits).min())  # ranks must have one plan
                 fits = max(fits * self._ranks.count, len(start))
                 plan = within(plan, fits, config, recipe.has_budget)
             parts = Parts(
