@@ -63,7 +63,7 @@ INTERNAL = {
     },
     "ImageModule": {"fused"},
     "PhotometricLoss": {"after_step", "applies", "lr", "planes"},  # promised under `Loss`
-    "Sample": {"backdrop", "pixels", "serial"},
+    "Sample": {"backdrop", "pixels", "serial", "whole"},
 }
 # Users are given these and never build them, so their constructors are no promise.
 HANDED_OUT = {"GaussianModel", "Mesh", "Render", "Sample"}

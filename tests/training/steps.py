@@ -11,7 +11,7 @@ from splatwise.backends.state import ROW, Skipped, Statistic, Update, from_rows
 from splatwise.core.splats import as_discs
 from splatwise.training.appearance.corrections import Exposure
 from splatwise.training.appearance.matting import Background, ImageCircle, Mask
-from splatwise.training.losses.surface import DepthDistortion, NormalConsistency
+from splatwise.training.losses.surface import DepthDistortion, NormalConsistency, ThinSurfaces
 from splatwise.training.model import GaussianModel
 from splatwise.training.plan import Plan
 from splatwise.training.step import StepInputs
@@ -84,6 +84,10 @@ def surface_losses():
     return [PhotometricLoss(), NormalConsistency(0.5), DepthDistortion(0.1)]
 
 
+def thin_losses():
+    return [PhotometricLoss(), ThinSurfaces()]
+
+
 COSTS = {"opacity_cost": 1e-3, "scale_cost": 2e-3}
 _ALL_PLANES = ("alpha", "depth", "normals", "distortion", "median_depth", "features", "weight")
 _DISCS, _FISHEYE = {"flat": True}, {"lens": {"model": "fisheye"}}
@@ -100,6 +104,12 @@ MODES = {
     "exposure": {"modules": lambda: [exposure()]},
     "exposure of an alpha photo": {"modules": lambda: [background(), exposure()], "channels": 4},
     "mask": {"modules": lambda: [background(False), exposure(), Mask()], "channels": 4},
+    "thin surfaces": {"modules": lambda: [background()], "losses": thin_losses, "channels": 4},
+    "thin surfaces with a mask": {
+        "modules": lambda: [background(False), Mask()],
+        "losses": thin_losses,
+        "channels": 4,
+    },
     "own module": {"modules": lambda: [background(), Tone()]},
     "learned background": {"modules": lambda: [LearnedBackground()]},
     "camera": {"modules": lambda: [LearnedCamera()], "antialiased": True},

@@ -139,9 +139,10 @@ def test_running_out_while_a_stall_is_mended_loses_only_the_void_steps(gpu, capt
 
 
 def test_no_cut_goes_on_for_ever_or_touches_a_densifier_of_ones_own(gpu, capture, monkeypatch):
+    built_in, own = trainer(gpu, capture), trainer(gpu, capture, densifier=Densifier())
     fail_steps_past(gpu, monkeypatch, 0)
     with pytest.warns(UserWarning, match="ran out"), pytest.raises(device_memory.OUT_OF_MEMORY):
-        trainer(gpu, capture).step()
+        built_in.step()
     monkeypatch.delattr(GaussianModel, "shrink")
     with pytest.raises(device_memory.OUT_OF_MEMORY):
-        trainer(gpu, capture, densifier=Densifier()).step()
+        own.step()

@@ -1,5 +1,7 @@
 """Steps that are queued on a GPU ahead of their results."""
 
+import gc
+import weakref
 from contextlib import ExitStack
 from unittest.mock import patch
 
@@ -14,6 +16,7 @@ from splatwise.backends.webgpu import binning as webgpu_binning
 from splatwise.training import schedules
 from splatwise.training.checkpoint import read_header
 from splatwise.training.config import TrainConfig
+from splatwise.training.losses.surface import ThinSurfaces
 from splatwise.training.trainer import Trainer
 from tests.harness import assert_close
 from tests.training.captures import same_bits
@@ -51,12 +54,18 @@ class Enough(Exception):
     pass
 
 
-def test_the_common_step_allocates_nothing_uploads_nothing_and_does_not_wait(gpu, capture):
+@pytest.mark.parametrize("cut_out", [False, True], ids=["scene", "cut-out"])
+def test_the_common_step_allocates_nothing_uploads_nothing_and_does_not_wait(
+    gpu, capture, monkeypatch, cut_out
+):
     run, pairs, seen = trainer(capture, gpu.name, steps=10_000), set(), []  # no round until 285
+    if cut_out:
+        monkeypatch.setattr(ThinSurfaces, "_FROM", 0)
+        run._train_state.parts.losses.append(ThinSurfaces())
     assert run._train_state.parts.schedule.stride(100) == 2
 
     def watch(report):
-        if run.steps_done > 4 * BATCH and not seen:
+        if run.steps_done > (10 if cut_out else 4) * BATCH and not seen:
             seen.extend([run.steps_done, stack.enter_context(gpu.counting())])
             queue = run._train_state.model._held
             collect = queue._fetch
@@ -111,17 +120,20 @@ def test_no_bit_depends_on_the_capacity_or_on_when_results_are_read(gpu, capture
 
 
 def test_a_step_past_the_limit_of_pairs_is_drawn_in_parts(gpu, capture, monkeypatch):
+    monkeypatch.setattr(ThinSurfaces, "_FROM", 0)
+
     def moments():
         run = trainer(capture, gpu.name, steps=10_000, lr=STILL)
+        run._train_state.parts.losses.append(ThinSurfaces())  # in the first step
         losses = torch.tensor([run.step() for _ in range(3)])
         return {"loss": losses, "moments": run._train_state.model.read("moments").cpu()}
 
     whole = moments()
     for module in (cuda_binning, webgpu_binning):
         monkeypatch.setattr(module, "MAX_PAIRS", 60)
-    with patch.object(StepQueue, "_launch", autospec=True, side_effect=StepQueue._launch) as spy:
+    with patch.object(StepQueue, "_retake", autospec=True, side_effect=StepQueue._retake) as spy:
         assert_close(moments(), whole)
-    assert all(call.args[1].overflow > 60 for call in spy.call_args_list)
+    assert sum(call.args[1].overflow > 60 for call in spy.call_args_list) == 3
 
 
 def veiled(index, photo):
@@ -153,3 +165,27 @@ def test_a_late_callback_has_heard_of_every_step_before_a_checkpoint(gpu, captur
         run.train(watch, checkpoint=path, late=True)
     assert len(lags) == read_header(path).step == 20
     assert BATCH <= max(lags) < 2 * BATCH
+
+
+def test_a_subclass_still_has_its_own_step_called(capture):
+    class Counting(Trainer):
+        def step(self):
+            losses.append(super().step())
+            return losses[-1]
+
+    losses = []
+    Counting(capture, TrainConfig(steps=3, backend="cpu")).train()
+    assert len(losses) == 3
+
+
+def test_a_queues_buffers_go_as_soon_as_the_state_is_taken_back(gpu, capture):
+    run = trainer(capture, gpu.name)
+    run.step()
+    model = run._train_state.model
+    held = [*map(weakref.ref, (model._held, model._held._arena))]
+    gc.disable()
+    try:
+        assert len(model.state.values) == len(model)
+        assert [alive() for alive in held] == [None, None]
+    finally:
+        gc.enable()

@@ -1,7 +1,11 @@
 """Launches that are worked out once, on buffers that stay put, and then made again and again."""
 
+import bisect
 import sys
+import weakref
 from collections.abc import Callable, Mapping
+from functools import partial
+from operator import itemgetter
 from typing import Any, Generic, Protocol, TypeVar
 
 B = TypeVar("B")  # a block of a device's memory
@@ -13,26 +17,30 @@ class Recording(Protocol):
 
 
 class Arena(Generic[B]):
-    """Scratch memory that all recordings share: the n-th request of each gets the n-th block."""
+    """Scratch memory that all recordings share, as only one runs at a time."""
 
     def __init__(
         self, allocate: Callable[[int], B], forget: Callable[[], None], most: int = sys.maxsize
     ) -> None:
         self._allocate, self._most = allocate, most  # in one block
         self._forget = forget  # the recordings, before a block of theirs goes
-        self._blocks: dict[int, tuple[int, B]] = {}
-        self._taken = 0
+        self._free: list[tuple[int, B]] = []  # by size
+        self._taken: list[tuple[int, B]] = []
 
-    def rewind(self) -> None:
-        self._taken = 0
+    def rewound(self) -> Callable[[int], B]:
+        """How a new recording takes blocks, to which every one is free."""
+        self._free, self._taken = sorted(self._free + self._taken, key=itemgetter(0)), []
+        return partial(Arena._take, weakref.proxy(self))  # a cycle would outlive its queue
 
-    def take(self, size: int) -> B:
-        """At least so large. There is a little to spare, as photos and models vary a little."""
-        place, self._taken = self._taken, self._taken + 1
-        if place in self._blocks and self._blocks[place][0] < size:
-            self._forget()
-            del self._blocks[place]
-        if place not in self._blocks:
-            room = max(size, min(size + size // 16, self._most))
-            self._blocks[place] = room, self._allocate(room)
-        return self._blocks[place][1]
+    def _take(self, size: int) -> B:
+        """The smallest free block that is so large, or else a new one in place of the largest."""
+        place = bisect.bisect_left(self._free, size, key=itemgetter(0))
+        if place < len(self._free):
+            self._taken.append(self._free.pop(place))
+        else:
+            if self._free:
+                self._forget()
+                self._free.pop()
+            room = max(size, min(size + size // 16, self._most))  # as photos' sizes vary a little
+            self._taken.append((room, self._allocate(room)))
+        return self._taken[-1][1]

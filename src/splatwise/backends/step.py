@@ -60,6 +60,11 @@ class RenderView:
     def eye(self) -> Tensor:
         return _eye(self.viewmat.float().numpy().tobytes())
 
+    @property
+    def behind(self) -> tuple[float, ...]:
+        """The background's three numbers, and a zero for depth."""
+        return (0.0,) * 4 if self.background is None else (*self.background.tolist(), 0.0)
+
     def camera_gradients(self, d_camera: Tensor) -> tuple[Tensor, Tensor]:
         """Those of the view matrix [4, 4] and of K [3, 3], from `ViewResult.d_camera`."""
         rotation, translation, (fx, fy, cx, cy), eye = np.split(d_camera.numpy(), [9, 12, 16])
@@ -84,6 +89,11 @@ class LossTarget(NamedTuple):
     ssim_weight: float
     masked: bool = False  # whether a fourth channel is a weight, in place of premultiplied alpha
     gains: Tensor | None = None  # [3], from the model's colours to the photo's; takes a gradient
+    # The weight of the mean distortion over depth. Only a `StepQueue` has a kernel for it.
+    thinness: float = 0.0
+
+    def loss_of(self, score: float) -> float:
+        return score - self.ssim_weight  # a kernel's score counts SSIM, and the loss 1 - SSIM
 
 
 class ScreenSplats(NamedTuple):

@@ -33,10 +33,17 @@ class Report(NamedTuple):
 
 
 class QueuedStep:
+    """Its result's score is its loss. `in_parts` takes the same step on a plain stepper."""
+
     def __init__(
-        self, queue: "StepQueue[Any]", view: RenderView, target: LossTarget, update: Update
+        self,
+        queue: "StepQueue[Any]",
+        view: RenderView,
+        target: LossTarget,
+        update: Update,
+        in_parts: Callable[[Stepper], ViewResult],
     ) -> None:
-        self.view, self.target, self.update = view, target, update
+        self.view, self.target, self.update, self.in_parts = view, target, update, in_parts
         self.capacity = 0  # that it was launched with
         self.overflow = 0  # its pairs, if they were what stalled the queue
         self._outcome: StepQueue[Any] | ViewResult = queue
@@ -92,7 +99,7 @@ class StepQueue(ABC, Generic[S]):
             *(view.degree, view.absgrad, view.sorts_by_distance, settings.intrinsics.lens),
             *(settings.near_plane, settings.far_plane, settings.radius_clip, settings.eps2d),
             *(settings.antialiased, settings.surfels, target.photo.shape, target.photo.stride()),
-            *(target.l1_weight, target.ssim_weight, target.masked),
+            *(target.l1_weight, target.ssim_weight, target.masked, target.thinness),
         )
 
     @staticmethod
@@ -101,15 +108,14 @@ class StepQueue(ABC, Generic[S]):
         wants_more = view.wants_camera or view.wants_screen or target.gains is not None
         return view.batch == view.ranks.count == 1 and not wants_more
 
-    def submit(self, view: RenderView, target: LossTarget, update: Update) -> QueuedStep:
-        self._launch(step := QueuedStep(self, view, target, update))
+    def submit(self, step: QueuedStep) -> None:
+        self._launch(step)
         if self._unsent == BATCH:
             self._send()
         if len(self._coming) > 1:
             self._collect()
         if self._stalled or not 0 < self.pairs <= self._limit:  # in which case a stall is likely
             self.settled()
-        return step
 
     def settled(self) -> S:
         """The stepper within, once every step has been taken."""
@@ -169,7 +175,8 @@ class StepQueue(ABC, Generic[S]):
             if pairs > self._steps[0].capacity:
                 self._stalled, self._steps[0].overflow = True, pairs
             else:
-                self._steps.popleft().finish(ViewResult(not_finite, score))
+                step = self._steps.popleft()
+                step.finish(ViewResult(not_finite, step.target.loss_of(score)))
 
     def _drain(self) -> list[QueuedStep]:
         """Wait for every report, and return the steps that a stall made void."""
@@ -185,7 +192,7 @@ class StepQueue(ABC, Generic[S]):
     def _retake(self, step: QueuedStep) -> None:
         while not step.ready:
             if step.overflow > self._limit:
-                step.finish(self._stepper.draw(step.view).backward(step.target, step.update))
+                step.finish(step.in_parts(self._stepper))
             else:
                 self._launch(step)
                 self._drain()

@@ -80,7 +80,7 @@ class Parts:
     ) -> None:
         recipe, ranks = RECIPES[config.strategy], Ranks.current()
         cameras = [view.camera for view in views]
-        self.any_own = bool(own.names())
+        self.any_own, self.has_own_densifier = bool(own.names()), own.densifier is not None
         self.schedule = own.schedule or recipe.schedule_for(plan, config.model == "2dgs")
         if isinstance(own.densifier, Strategy):
             self.densifier: Densifier = StrategyDensifier(own.densifier, device)

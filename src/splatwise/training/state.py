@@ -3,6 +3,7 @@
 import math
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import contextmanager, nullcontext
+from dataclasses import replace
 from functools import lru_cache
 
 import numpy as np
@@ -31,7 +32,7 @@ class TrainState:
     def __init__(
         self, start: Splats, views: Sequence[View], config: TrainConfig, plan: Plan, parts: Parts
     ) -> None:
-        self._views, self._config, self._plan, self.parts = views, config, plan, parts
+        self._views, self._config, self.plan, self.parts = views, config, plan, parts
         self._ranks = ranks = Ranks.current()
         own = with_sh_degree(start[ranks.deal(len(start))], config.sh_degree).to(home_device())
         self._device, self._backend = own.means.device, backend_for(own.means)
@@ -70,7 +71,7 @@ class TrainState:
                 parts.losses,
                 self._update(step, rates),
                 min(degree, config.sh_degree),
-                self._plan.scene_scale,
+                self.plan.scene_scale,
                 modules=parts.modules,
                 attribute_rates=rates,
                 antialiased=config.antialiased,
@@ -90,10 +91,16 @@ class TrainState:
         self._total, not_finite = totals.tolist()
         return StepResult(result.loss, not_finite)
 
-    def lower_budget(self, plan: Plan) -> None:
-        """Go on with this plan's `max_gaussians`, which is less than there are."""
-        self.model.shrink(plan.max_gaussians)
-        self._plan = self.parts.schedule.plan = self.parts.densifier.plan = plan
+    @property
+    def may_shrink(self) -> bool:
+        """Other ranks would have to agree, and a densifier of the caller's may keep rows too."""
+        return self._ranks.count == 1 and not self.parts.has_own_densifier
+
+    def lower_budget(self, count: int) -> None:
+        """Go on with at most so many Gaussians, which is fewer than there are."""
+        self.model.shrink(count)
+        plan = replace(self.plan, max_gaussians=count)
+        self.plan = self.parts.schedule.plan = self.parts.densifier.plan = plan
         self._total = len(self.model)
 
     def splats(self) -> Splats:
@@ -148,7 +155,7 @@ class TrainState:
             raise ValueError(f"the schedule's stride is {stride}; expected a whole number from 1")
         stride, turn = min(stride, width, height), serial // len(self._views) + index
         camera, picked = strided(view.camera, pixels, stride, turn)
-        done = step / self._plan.steps
+        done = step / self.plan.steps
         return Sample(
             *(camera, picked, self._device, index, view.name, step, done, serial),
             stride=stride,
@@ -176,7 +183,7 @@ class TrainState:
             ):
                 rates[name] = given * rates[name] / first if first else given
             rates[name] *= self._config.batch_size**0.5
-        rates["means"] *= self._plan.scene_scale
+        rates["means"] *= self.plan.scene_scale
         return rates
 
     def _update(self, step: int, rates: dict[str, float]) -> Update:
@@ -190,7 +197,7 @@ class TrainState:
             rates["shN"],
             Skipped.FORGOTTEN if config.selective_adam else skipped,
             given_or(config.opacity_reg, weight) / len(self),
-            given_or(config.scale_reg, weight) / (3 * len(self) * self._plan.scene_scale),
+            given_or(config.scale_reg, weight) / (3 * len(self) * self.plan.scene_scale),
             *betas,
         )
 

@@ -1,15 +1,14 @@
 """The training loop: fetching photos, scoring, saving, and when to stop."""
 
-import math
 import os
 import time
 import warnings
 from collections import deque
 from collections.abc import Callable, Mapping, Sequence
-from contextlib import AbstractContextManager, nullcontext, suppress
-from dataclasses import dataclass, replace
+from contextlib import AbstractContextManager, nullcontext
+from dataclasses import replace
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import Any
 
 import torch
 from torch import Tensor
@@ -38,7 +37,7 @@ from splatwise.training.conflicts import check_together
 from splatwise.training.coverage import Coverage
 from splatwise.training.densify.base import Densifier
 from splatwise.training.densify.strategy import Strategy
-from splatwise.training.device_memory import OUT_OF_MEMORY, room_on, within
+from splatwise.training.device_memory import room_on, step_within_memory, within
 from splatwise.training.held_out import Metric, evaluate
 from splatwise.training.isolation import matting_for, on_subject
 from splatwise.training.losses.base import Loss
@@ -48,39 +47,20 @@ from splatwise.training.plan import Plan
 from splatwise.training.provenance import Provenance, check_settings
 from splatwise.training.recipes import RECIPES
 from splatwise.training.rehearsal import compile_run
+from splatwise.training.reports import Backlog
+from splatwise.training.reports import StepReport as StepReport
 from splatwise.training.revisions import as_begun
 from splatwise.training.schedules import Schedule
 from splatwise.training.split import split_for
 from splatwise.training.start import sky_for, starting_splats, with_init, with_shell
 from splatwise.training.state import TrainState
-from splatwise.training.step import LateResult, StepResult
 from splatwise.training.step.backend_selection import Workload, choose_backend, describe_backend
 from splatwise.training.step.planes import PlaneLayout
 from splatwise.training.viewpoints import Viewpoints
 
 _PHOTOS_AHEAD = 8
-_AFTER_A_CUT, _MOST_CUTS = 0.8, 5  # the share of the Gaussians that stays; cuts in one step
 
 AnyPath = str | os.PathLike[str]
-
-
-@dataclass(frozen=True)
-class StepReport:
-    """What a callback is told after each step."""
-
-    step: int  # steps done, from 1
-    loss: float
-    gaussians: int
-    not_finite: int  # gradients of Gaussians that were not finite and were held back, so far
-    seconds: float  # spent in steps, so far
-    scores: dict[str, Any] | None  # as from `Trainer.evaluate`, at the config's `eval_steps`
-
-
-class _Taken(NamedTuple):
-    step: int
-    gaussians: int
-    seconds: float
-    result: StepResult | LateResult
 
 
 class Trainer:
@@ -117,7 +97,6 @@ class Trainer:
     ) -> None:
         own = OwnParts(None if losses is None else [*losses], [*modules], densifier, schedule)
         self._ranks = Ranks.current()
-        self._may_shrink = densifier is None and self._ranks.count == 1  # or others count its rows
         with nullcontext() if resume is None else Checkpoint(Path(resume)) as saved:
             self.config = config = config or (saved.header.config if saved else TrainConfig())
             if saved:
@@ -138,7 +117,7 @@ class Trainer:
             self._matting = matting_for(capture, used, config)
             self._matting.check()
             self.plan = self._begin(capture, start, own, saved)
-            self.steps_done, self.seconds, self._not_finite = 0, 0.0, 0
+            self.steps_done, self.seconds, self._backlog = 0, 0.0, Backlog(0)
             if saved and saved.header.step:
                 self._restore(saved)
 
@@ -150,7 +129,6 @@ class Trainer:
             return matting.matted(views[index], evened)
 
         self._photos = PhotoCache(decode, cache_budget(config))
-        self._unreported: deque[_Taken] = deque()
         self._upcoming: deque[list[Wanted]] = deque()  # from step `steps_done` on
 
     @property
@@ -199,8 +177,8 @@ class Trainer:
 
     def step(self) -> float:
         """Learn from the next photos, and return the loss on them."""
-        self._take_step()
-        return self._reports(wait=True)[-1].loss
+        self._queue_step()
+        return self._waited()[-1].loss
 
     def train(
         self,
@@ -217,28 +195,30 @@ class Trainer:
         With `late`, the callback may hear of a step when up to 16 more have been taken, so that
         a GPU never stands idle for it.
         """
-        autosave = Autosave(self.config.checkpoint_every)
+        autosave, tell = Autosave(self.config.checkpoint_every), callback or (lambda _: None)
+        is_overridden = (
+            getattr(self.step, "__func__", None) is not _OWN_STEP
+        )  # so it is to be called
+        late = (late or callback is None) and not is_overridden
         while self.steps_done < self.plan.steps:  # again if the caller's handler lets us go on
             if checkpoint is None:
-                self._take_step()
-                self._report(callback, late)
+                self._reported_step(tell, late)
                 continue
             with HeldSignals() as signals:
                 stopping = False
                 while self.steps_done < self.plan.steps and not stopping:
-                    self._take_step()
-                    self._report(callback, late)
+                    self._reported_step(tell, late)
                     stopping = signals.came()
                     if stopping or autosave.is_due(self.steps_done):
-                        self._report(callback, late=False)
+                        for report in self._waited():
+                            tell(report)
                         with autosave.saving():
                             self.save(checkpoint)
         return self.splats()
 
     def save(self, path: AnyPath) -> None:
         """Write a checkpoint, whole or not at all."""
-        not_finite = self._not_finite + sum(x.result.not_finite for x in self._unreported)
-        progress = self.steps_done, self.seconds, not_finite
+        progress = self.steps_done, self.seconds, self._backlog.not_finite()
         header = Header(*progress, self.config, self.plan, self._provenance.inputs)
         state = self._train_state.arrays() if self.steps_done else ()
         with self._ranks.together():
@@ -276,60 +256,41 @@ class Trainer:
                 lpips=lpips,
             )
 
-    def _take_step(self) -> None:
+    def _queue_step(self) -> None:
         if self.steps_done == self.plan.steps:
             raise ValueError(f"All {self.plan.steps} steps have been taken.")
-        start = time.perf_counter()
+        start, state = time.perf_counter(), self._train_state
         self._look_ahead()
         photos = [(wanted[0], self._photos.take(wanted)) for wanted in self._upcoming[0]]
         with self._backend():
-            result = self._step_within_memory(photos)
+            result = step_within_memory(state, self.steps_done, photos)
         self._upcoming.popleft()
         if self.num_gaussians > (self.config.max_gaussians or self.num_gaussians):
             warnings.warn("the densifier has grown the model past max_gaussians", stacklevel=3)
-        self.steps_done += 1
+        self.plan, self.steps_done = state.plan, self.steps_done + 1
         self.seconds += time.perf_counter() - start
-        self._unreported.append(_Taken(self.steps_done, self.num_gaussians, self.seconds, result))
+        self._backlog.add(self.steps_done, self.num_gaussians, self.seconds, result)
 
-    def _step_within_memory(self, photos: Sequence[tuple[int, Tensor]]) -> StepResult | LateResult:
-        """If the GPU runs out, the model loses its faintest Gaussians and grows no further."""
-        for _ in range(_MOST_CUTS if self._may_shrink else 0):
-            with suppress(*OUT_OF_MEMORY):
-                return self._train_state.step(self.steps_done, photos)
-            count = len(self._train_state.model)
-            self.plan = replace(self.plan, max_gaussians=math.ceil(_AFTER_A_CUT * count))
-            self._train_state.lower_budget(self.plan)
-            warnings.warn(
-                f"the GPU ran out of memory with {count:,} Gaussians; going on with at most "
-                f"{self.plan.max_gaussians:,}",
-                stacklevel=1,
-            )
-        return self._train_state.step(self.steps_done, photos)
+    def _waited(self) -> list[StepReport]:
+        """For all the steps that have not been reported."""
+        start = time.perf_counter()
+        self._backlog.not_finite()
+        self.seconds += time.perf_counter() - start
+        return self._backlog.ended()
 
-    def _reports(self, wait: bool) -> list[StepReport]:
-        """Those of all the unreported steps, or without `wait` of those that have ended."""
-        reports = []
-        while self._unreported and (wait or self._unreported[0].result.ready):
-            step, gaussians, seconds, result = self._unreported.popleft()
-            start = time.perf_counter()
-            self._not_finite += result.not_finite
-            self.seconds += time.perf_counter() - start
-            seconds = seconds if self._unreported else self.seconds
-            reports.append(
-                StepReport(step, result.loss, gaussians, self._not_finite, seconds, None)
-            )
-        return reports
-
-    def _report(self, callback: Callable[[StepReport], object] | None, late: bool) -> None:
-        scored, is_last = (
-            self.steps_done in self.config.eval_steps,
-            self.steps_done == self.plan.steps,
-        )
-        for report in self._reports(wait=scored or is_last or not (late or callback is None)):
-            if scored and report.step == self.steps_done:
-                report = replace(report, scores=self.evaluate())
-            if callback:
-                callback(report)
+    def _reported_step(self, tell: Callable[[StepReport], object], late: bool) -> None:
+        if late:
+            self._queue_step()
+            is_due = self.steps_done in (self.plan.steps, *self.config.eval_steps)
+            reports = self._waited() if is_due else self._backlog.ended()
+        else:
+            loss = self.step()
+            totals = self.num_gaussians, self._backlog.not_finite(), self.seconds
+            reports = [StepReport(self.steps_done, loss, *totals, None)]
+        if self.steps_done in self.config.eval_steps:
+            reports[-1] = replace(reports[-1], scores=self.evaluate())
+        for report in reports:
+            tell(report)
 
     def _look_ahead(self) -> None:
         steps = 1 + max(1, _PHOTOS_AHEAD // self.config.batch_size)
@@ -447,7 +408,10 @@ class Trainer:
         state.restore(saved.names(), saved.read)
         header = saved.header
         self.steps_done, self.seconds = header.step, header.seconds
-        self._not_finite = header.not_finite
+        self._backlog = Backlog(header.not_finite)
+
+
+_OWN_STEP = Trainer.step
 
 
 def _mask_files(capture: Capture, masks: Mapping[View, Path]) -> list[Path]:

@@ -60,6 +60,11 @@ class Viewpoints:
         """[N], to the nearest eye."""
         return self._least_power(points, 0).clamp_(min=0).sqrt_().to(points)
 
+    def box_distances(self, points: Tensor) -> Tensor:
+        """[N], to the box round the eyes: a cheap lower bound on `distances`."""
+        low, high = on_device(self.eyes, points.device).to(points).aminmax(dim=0)
+        return (points - points.clamp(low, high)).norm(dim=1)
+
     def within(self, radii: Tensor, points: Tensor) -> Tensor:
         """[N]: whether each is in any of the balls of `radii` [V] round the eyes."""
         return self._least_power(points, on_device(radii, points.device)) <= 0

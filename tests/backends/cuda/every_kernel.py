@@ -30,7 +30,7 @@ def run_every_kernel():
 
     meta = splatwise.rasterization(**scene, packed=False)[2]
     with splatwise.use_backend("cuda"):
-        for mode in ("degree 3", "2dgs batch of all", "wide fisheye batch of all"):
+        for mode in ("degree 3", "thin surfaces", "2dgs batch of all", "wide fisheye batch of all"):
             run(train_step, scene={"count": 30, "size": (20, 18)}, steps=2, **MODES[mode])
         _wrapper.rasterize_to_indices_in_range(
             *(0, 9, torch.ones(1, 18, 20), meta["means2d"], meta["conics"], meta["opacities"]),

@@ -181,7 +181,7 @@ def test_a_webgpu_run_under_a_sky_keeps_its_model_and_resumes_to_the_same_bits(d
         assert same_bits(splats, Trainer(capture, resume=tmp_path / "state.npz").train())
 
 
-@pytest.mark.parametrize(("name", "waits"), [("sky", 7), ("survey", 5)])
+@pytest.mark.parametrize(("name", "waits"), [("sky", 8), ("survey", 6)])
 def test_a_cuda_round_is_the_cpus_and_waits_only_for_a_few_numbers(scenes, name, waits):
     def two_rounds(model):
         densifier = scenes[name].densifier()

@@ -18,11 +18,10 @@ class Recorder(Launcher):
 
     def __init__(self, launcher: Launcher, arena: Arena[Tensor], varying: Collection[str]) -> None:
         super().__init__(launcher.device)
-        self._launcher, self._arena, self._varying = launcher, arena, varying
+        self._launcher, self._varying, self._take = launcher, varying, arena.rewound()
         self._calls: list[Callable[[], object]] = []
         self._fields: list[tuple[ctypes.Structure, str]] = []  # that vary
         self._kept: list[object] = []  # what the calls hold the addresses of
-        arena.rewind()
 
     def load(self, source: str, name: str) -> Entry:
         return self._launcher.load(source, name)
@@ -38,7 +37,7 @@ class Recorder(Launcher):
 
     def empty(self, *shape: int, dtype: torch.dtype = torch.float32) -> Tensor:
         size = math.prod(shape) * dtype.itemsize
-        return self._arena.take(size)[:size].view(dtype).view(shape)
+        return self._take(size)[:size].view(dtype).view(shape)
 
     def zeros(self, *shape: int, dtype: torch.dtype = torch.float32) -> Tensor:
         self.call((room := self.empty(*shape, dtype=dtype)).zero_)

@@ -1,6 +1,6 @@
 """The common training step as one recording. Launches `kernels/cuda/step.h`."""
 
-from collections.abc import Callable, Hashable
+from collections.abc import Callable, Hashable, Sequence
 from functools import partial
 from typing import Any
 
@@ -15,13 +15,14 @@ from splatwise.backends.cuda.l1_ssim import Comparison
 from splatwise.backends.cuda.launch import WARPS, Arguments, Launcher, blocks_for
 from splatwise.backends.cuda.recording import Recorder
 from splatwise.backends.cuda.training import Preprocess, camera_arguments, update_arguments
+from splatwise.backends.interface import Gradients
 from splatwise.backends.photos import storage_on
 from splatwise.backends.replay import Arena
 from splatwise.backends.step import LossTarget
 from splatwise.backends.step_queue import BATCH, QueuedStep, Report, StepQueue
 from splatwise.backends.tensor_step import TensorStepper
 
-SLOT_FLOATS = 11  # of a conic, its absgrad and its colour
+SLOT_FLOATS = 12  # at most: of a conic, its absgrad, its colour and its depth
 
 
 class CudaQueue(StepQueue[TensorStepper]):
@@ -40,7 +41,7 @@ class CudaQueue(StepQueue[TensorStepper]):
         return {
             **camera_arguments(view),
             **update_arguments(step.update),
-            "backgrounds": (0, 0, 0) if view.background is None else (*view.background.tolist(),),
+            "backgrounds": view.behind,
             "photo": storage_on(self._launcher.device, photo),
             "first_byte": photo.storage_offset(),
             "report": self._rows[slot],
@@ -55,10 +56,12 @@ class CudaQueue(StepQueue[TensorStepper]):
         bins = Bins(launch, inputs, raster, splats.rows, self._limit, capacity=step.capacity)
         frame = Frame(launch, inputs, raster, bins, backgrounds=given["backgrounds"])
 
-        image = frame.planes[0]
-        truth, weights = _target(launch, image, target, given)
+        image, truth, weights = _target(launch, frame.planes[0], target, given)
         loss = Comparison(launch, image, truth, target.l1_weight, target.ssim_weight, slopes=True)
-        d_planes = loss.gradient((1.0,), weights), None
+        d_planes: Gradients = (d_compared := loss.gradient((1.0,), weights)), None
+        more_scores = None
+        if target.thinness:
+            d_planes, more_scores = _thinness(launch, frame.planes, d_compared, target.thinness)
         d = frame.backward(d_planes, splitting.REDUCTION, splitting.in_order(self._ordered))
         launch(
             *("step", "Report", 1),
@@ -67,6 +70,8 @@ class CudaQueue(StepQueue[TensorStepper]):
             slot_ends=bins.slot_ends,
             score_count=len(loss.scores),
             scores=loss.scores,
+            more_count=0 if more_scores is None else len(more_scores),
+            more_scores=more_scores,
             report=given["report"],
             stalled=self._stall,
         )
@@ -89,22 +94,45 @@ class CudaQueue(StepQueue[TensorStepper]):
 
 def _target(
     launch: Launcher, image: Tensor, target: LossTarget, given: Arguments
-) -> tuple[Tensor, Tensor | None]:
-    """The photo as floats, and its pixels' weights if it is masked."""
-    height, width, channels = target.photo.shape
-    truth = launch.empty(*image.shape)
+) -> tuple[Tensor, Tensor, Tensor | None]:
+    """The two images to compare, and the pixels' weights if the photo is masked."""
+    (height, width, channels), strides = target.photo.shape, target.photo.stride()
+    truth = launch.empty(1, height, width, 3)
     weights = launch.empty(height, width) if target.masked else None
+    compared = launch.empty(*truth.shape) if target.masked or target.thinness else None
     launch(
         *("step", "Target", blocks_for(width * height)),
         **{name: given[name] for name in ("photo", "first_byte", "backgrounds")},
-        **dict(
-            zip(("row_bytes", "pixel_bytes", "channel_bytes"), target.photo.stride(), strict=True)
-        ),
+        **dict(zip(("row_bytes", "pixel_bytes", "channel_bytes"), strides, strict=True)),
         width=width,
         height=height,
         channels=channels,
+        image_channels=image.shape[-1],
         image=image,
+        compared=compared,
         target=truth,
         weights=weights,
     )
-    return truth, weights
+    return image if compared is None else compared, truth, weights
+
+
+def _thinness(
+    launch: Launcher, planes: Sequence[Tensor], d_compared: Tensor, weight: float
+) -> tuple[Gradients, Tensor]:
+    """The planes' gradients, and the shares of the loss."""
+    image, alpha, distortion, _ = planes
+    d_image, d_distortion = launch.empty(*image.shape), launch.empty(*distortion.shape)
+    scores = launch.empty((blocks := blocks_for(alpha.numel())) * WARPS)
+    launch(
+        *("step", "Thinness", blocks),
+        count=alpha.numel(),
+        weight=weight / alpha.numel(),
+        image=image,
+        alpha=alpha,
+        distortion=distortion,
+        d_compared=d_compared,
+        d_image=d_image,
+        d_distortion=d_distortion,
+        scores=scores,
+    )
+    return (d_image, None, d_distortion, None), scores

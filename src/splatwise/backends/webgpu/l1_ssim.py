@@ -71,6 +71,12 @@ def l1_ssim_planes(
         device.run(_ADD_PATCHES, planes, **sums, totals=totals, first_total=place)
 
 
+def add_to(device: Commands, totals: Buffer, place: int, partials: Buffer) -> None:
+    """Their sum, in a fixed order."""
+    given = {"patches": len(partials), "partials": partials, "adds": True}
+    device.run(_ADD_PATCHES, 1, **given, totals=totals, first_total=place)
+
+
 def _score(
     device: Device, image: Tensor, target: Tensor, weights: dict[str, Any]
 ) -> tuple[float, Tensor | None]:

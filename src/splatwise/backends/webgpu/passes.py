@@ -34,7 +34,7 @@ class Passes:
         given |= {"splats": splats, "colors": colors, "keys": self._keys}
         for page in state.pages:
             self._run("preprocess", page, ("values", "sh"), **given)
-        self.behind = background_of(view)[:3] + [0.0] * (channels - 3)
+        self.behind = [*view.behind[:3], *[0.0] * (channels - 3)]
         window = Window(0, 0, intrinsics.width, intrinsics.height)
         chunk = SplatChunk(splats, colors, sort(device, self._keys)[1])
         self.frame = Frame(device, [chunk], window, self.behind, view.surface)
@@ -43,17 +43,19 @@ class Passes:
     def l1_ssim_loss(self, target: LossTarget, photo: Buffer, report: Buffer) -> Buffer:
         """The image's gradient. `photo` holds the storage that the target's is a view of."""
         device, window, gains = self._device, self.frame.window, target.gains
-        d_image = device.empty(len(self.image))
+        channels = self._view.channels.total
+        d_image = (device.empty if channels == 3 else device.zeros)(len(self.image))
         given: dict[str, Any] = {
             "image": self.image,
+            "image_channels": channels,
             "photo": photo,
             "first_byte": target.photo.storage_offset(),
             "photo_layout": (*target.photo.stride(), target.photo.shape[2]),
             "masked": target.masked,
             "exposure": [1.0] * 4 if gains is None else [*gains.tolist(), 1.0],
-            "background": background_of(self._view),
-            "l1_weight": target.l1_weight / len(d_image),
-            "ssim_weight": target.ssim_weight / len(d_image),
+            "background": self._view.behind,
+            "l1_weight": target.l1_weight / (3 * window.pixels),
+            "ssim_weight": target.ssim_weight / (3 * window.pixels),
         }
         places = [SCORES] if gains is None else [SCORES, D_GAINS]
         for planes in spans(3, device.limits.words // (l1_ssim.SLOPE_WORDS * window.pixels)):
@@ -61,6 +63,24 @@ class Passes:
             sums = d_image, report, [place + planes.start for place in places]
             l1_ssim.l1_ssim_planes(device, count, size, *sums, first_plane=planes.start, **given)
         return d_image
+
+    def thinness(self, weight: float, report: Buffer) -> Buffer:
+        """The distortion's gradient. The loss is added to a score that `l1_ssim_loss` has left."""
+        device, frame, pixels = self._device, self.frame, self.frame.window.pixels
+        d_distortion, partials = device.empty(pixels), device.empty(groups_for(pixels))
+        device.run(
+            kernel("thinness.wgsl", "thinness", LANES=LANES),
+            len(partials),
+            count=pixels,
+            weight=weight / pixels,
+            image=self.image,
+            final_transmittances=frame.final_transmittances,
+            distortion=frame.distortion,
+            d_distortion=d_distortion,
+            partials=partials,
+        )
+        l1_ssim.add_to(device, report, SCORES, partials)
+        return d_distortion
 
     def composite_backward(
         self, d_image: Buffer, d_transmittances: Buffer | None = None, *d_surface: Buffer | None
@@ -108,8 +128,3 @@ class Passes:
 def view_arguments(view: RenderView) -> dict[str, Any]:
     camera = camera_arguments(view.viewmat, view.projection.intrinsics.Ks[0], view.projection)
     return camera | {"eye": [*view.eye.tolist(), 0.0]}
-
-
-def background_of(view: RenderView) -> list[float]:
-    """As a vec4f."""
-    return [0.0] * 4 if view.background is None else [*view.background.tolist(), 0.0]

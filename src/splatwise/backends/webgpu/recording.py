@@ -18,15 +18,14 @@ class Recorder:
     def __init__(
         self, device: Device, arena: Arena[Buffer], varying: Collection[str], capacity: int
     ) -> None:
-        self._device, self._arena, self._varying = device, arena, varying
+        self._device, self._varying, self._take = device, varying, arena.rewound()
         self.limits, self._capacity = device.limits, capacity
         self._zeroed: list[Buffer] = []
         self._dispatches: list[Dispatch] = []
         self._fields: list[tuple[Dispatch, str]] = []  # that vary
-        arena.rewind()
 
     def empty(self, words: int) -> Buffer:
-        return self._arena.take(words)[:words]
+        return self._take(words)[:words]
 
     def zeros(self, words: int) -> Buffer:
         self._zeroed.append(self.empty(words))

@@ -52,7 +52,7 @@ class WebGpuQueue(StepQueue[DeviceStepper]):
         return {
             **passes.view_arguments(step.view),
             **update_arguments(step.update),
-            "background": passes.background_of(step.view),
+            "background": step.view.behind,
             "first_byte": step.target.photo.storage_offset(),
             "photo_source": self._stepper.photos[step.target.photo],
             "report_target": self._reports[slot * passes.REPORT_WORDS :],
@@ -65,7 +65,10 @@ class WebGpuQueue(StepQueue[DeviceStepper]):
         kernels = passes.Passes(recorder, self._stepper, step.view)
         photo = recorder.empty(_words(step))
         d_image = kernels.l1_ssim_loss(step.target, photo, self._report)
-        kernels.step(kernels.composite_backward(d_image), step.update, self._report)
+        weight = step.target.thinness
+        d_distortion = kernels.thinness(weight, self._report) if weight else None
+        gradients = kernels.composite_backward(d_image, None, d_distortion)
+        kernels.step(gradients, step.update, self._report)
         return _Step(self._device, photo, recorder, self._report)
 
     def _fetch(self, count: int) -> Callable[[], list[Report]]:

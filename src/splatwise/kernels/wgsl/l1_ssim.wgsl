@@ -17,9 +17,11 @@ struct Params {
   l1_weight: f32,  // for one pixel
   ssim_weight: f32,
   first_byte: u32,
+  image_channels: u32,  // beside a photo
   masked: u32,  // whether a photo's fourth channel is a weight, in place of premultiplied alpha
   patches: u32,  // in a plane
   first_total: u32,
+  adds: u32,  // to the totals, in place of setting them
 }
 
 // Either planes of floats on both sides, or an RGB render and an 8-bit photo.
@@ -62,10 +64,11 @@ fn pair_at(plane: u32, pixel: u32) -> Pair {
   if params.photo_layout.w == 4 { cover = photo_at(pixel, 3); }
   let weight = select(1, cover, params.masked != 0);
   let behind = select((1 - cover) * params.background[c], 0, params.masked != 0);
-  let own = weight * (image[3 * pixel + c] - behind);
+  let index = params.image_channels * pixel + c;
+  let own = weight * (image[index] - behind);
   let y = weight * photo_at(pixel, c) + behind;
   let gain = params.exposure[c];
-  return Pair(3 * pixel + c, gain * own + behind, y, gain * weight, own);
+  return Pair(index, gain * own + behind, y, gain * weight, own);
 }
 #else
 fn pair_at(plane: u32, pixel: u32) -> Pair {
@@ -173,5 +176,6 @@ fn add_patches(@builtin(workgroup_id) id: vec3u, @builtin(local_invocation_index
     sum += partials[group_index(id) * params.patches + k];
   }
   let whole = sum_over_lanes(lane, vec4f(sum)).x;
-  if lane == 0 { totals[params.first_total + group_index(id)] = whole; }
+  let total = &totals[params.first_total + group_index(id)];
+  if lane == 0 { *total = select(whole, *total + whole, params.adds != 0); }
 }

@@ -36,8 +36,11 @@ class Sightlines:
         limit: their halves would land high above and below the ground.
         """
         means, log_scales = model["means"], model["scales"]
-        distances = self._viewpoints.distances(means).clamp_(min=1e-30)
-        large = log_scales.amax(1).exp() > LARGEST_UNCHECKED * distances
+        sizes = log_scales.amax(1).exp()
+        distances = self._viewpoints.box_distances(means)  # in a survey, these clear nearly all
+        (ids,) = (sizes > LARGEST_UNCHECKED * distances).nonzero(as_tuple=True)
+        distances[ids] = self._viewpoints.distances(means[ids]).clamp_(min=1e-30)
+        large = sizes > LARGEST_UNCHECKED * distances
         ids = (large & sky.in_scene(means) if sky else large).nonzero()[:, 0]
         seen = self._viewpoints.sightings(means[ids]) >= LEAST_SIGHTINGS
         shares = torch.where(seen, *self.largest)

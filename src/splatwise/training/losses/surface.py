@@ -48,10 +48,12 @@ class ThinSurfaces(Loss):
 
     It costs a cut-out nothing, as the outline fixes where the subject is, and it stands in for the
     side views that a survey lacks. In other scenes it also fixes surfaces that are still misplaced.
+    In a GPU's queue a kernel takes its place: see `LossTarget.thinness`.
     """
 
     planes = ("distortion", "depth")
-    _FROM, _EVERY, _WEIGHT = 0.3, 6, 0.4  # of the run; steps
+    WEIGHT = 0.4
+    _FROM, _EVERY = 0.3, 6  # of the run; steps
 
     def applies(self, sample: Sample) -> bool:
         due = sample.progress >= self._FROM and sample.step % self._EVERY == 0
@@ -59,7 +61,7 @@ class ThinSurfaces(Loss):
 
     def forward(self, render: Render, sample: Sample) -> Tensor:
         per_depth = copy_of(render.depth).reciprocal_().nan_to_num_(posinf=0)  # nothing is there
-        return self._WEIGHT * (render.distortion * per_depth).mean()
+        return self.WEIGHT * (render.distortion * per_depth).mean()
 
 
 def _disagreement(normals: Tensor, others: Tensor, alpha: Tensor) -> Tensor:

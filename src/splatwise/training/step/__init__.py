@@ -6,8 +6,10 @@ loss kernel can do all that lies between, nothing goes through autograd.
 """
 
 from collections.abc import Mapping, Sequence
+from contextvars import copy_context
 from dataclasses import dataclass, field, replace
-from typing import NamedTuple
+from functools import partial
+from typing import NamedTuple, cast
 
 import torch
 from torch import Tensor
@@ -29,6 +31,7 @@ from splatwise.core.ranks import Ranks
 from splatwise.ops.rig import intrinsics_of
 from splatwise.training.appearance.base import ImageModule
 from splatwise.training.losses.base import Loss, PhotometricLoss
+from splatwise.training.losses.surface import ThinSurfaces
 from splatwise.training.model import GaussianModel
 from splatwise.training.sample import Sample
 from splatwise.training.step.planes import PlaneLayout
@@ -71,7 +74,7 @@ class LateResult(NamedTuple):
 
     @property
     def loss(self) -> float:
-        return _loss_of(self.step.result(), self.step.target)
+        return self.step.result().score
 
     @property
     def not_finite(self) -> int:
@@ -92,10 +95,13 @@ def train_step(
         losses = [loss for loss in inputs.losses if loss.applies(sample)]
         layout = PlaneLayout.of([*inputs.modules, *losses], model.attributes)
         view = _view(model, inputs, sample, layout)
-        target = None if layout.asked else _loss_target(inputs, sample, losses)
+        target = _loss_target(inputs, sample, losses, layout)
+        learn = partial(_learn_from, view, target, inputs, sample, losses, layout)
         if target and isinstance(stepper, StepQueue) and stepper.takes(view, target):
-            return LateResult(stepper.submit(view, target, inputs.update))
-        result = _learn_from(stepper, view, target, inputs, sample, losses, layout)
+            in_parts = partial(copy_context().run, learn)  # on this back end, whenever that is
+            stepper.submit(queued := QueuedStep(stepper, view, target, inputs.update, in_parts))
+            return LateResult(queued)
+        result = learn(stepper)
         total += result.score
         not_finite += result.not_finite
         screens += [result.screen] if result.screen else []
@@ -137,23 +143,24 @@ def _view(
     )
 
 
+@torch.enable_grad()  # a queue may call it at any time
 def _learn_from(
-    stepper: Stepper,
     view: RenderView,
     target: LossTarget | None,
     inputs: StepInputs,
     sample: Sample,
     losses: Sequence[Loss],
     layout: PlaneLayout,
+    stepper: Stepper,
 ) -> ViewResult:
     """One view, forward and backward. The result's `score` is its share of the step's loss."""
     camera = sample.camera
     with torch.no_grad():
         drawing = stepper.draw(view)
-    if target and stepper.has_kernel_for(view, target):
+    if target and not target.thinness and stepper.has_kernel_for(view, target):
         with torch.no_grad():
             result = drawing.backward(target, inputs.update)
-        result = result._replace(score=_loss_of(result, target))
+        result = result._replace(score=target.loss_of(result.score))
     else:
         result = _by_autograd(drawing, view, inputs, sample, losses, layout)
     if result.d_camera is not None:
@@ -162,19 +169,23 @@ def _learn_from(
     return result
 
 
-def _loss_of(result: ViewResult, target: LossTarget) -> float:
-    return result.score - target.ssim_weight  # the loss counts 1 - SSIM
-
-
-def _loss_target(inputs: StepInputs, sample: Sample, losses: Sequence[Loss]) -> LossTarget | None:
+def _loss_target(
+    inputs: StepInputs, sample: Sample, losses: Sequence[Loss], layout: PlaneLayout
+) -> LossTarget | None:
     """The modules and losses in the terms of a loss kernel, if they can be put so."""
     learns_background = sample.background is not None and sample.background.requires_grad
     edited = "photo" in vars(sample)
-    if len(losses) != 1 or type(losses[0]) is not PhotometricLoss or learns_background or edited:
+    kinds = [*map(type, losses)]
+    is_thin = kinds == [PhotometricLoss, ThinSurfaces] and layout.asked == {*ThinSurfaces.planes}
+    is_plain = kinds == [PhotometricLoss] and not layout.asked
+    if not (is_plain or is_thin) or learns_background or edited:
         return None
-    share, ssim_weight = 1 / len(inputs.samples), losses[0].ssim_weight
+    share, ssim_weight = 1 / len(inputs.samples), cast(PhotometricLoss, losses[0]).ssim_weight
     target: LossTarget | None = LossTarget(
-        sample.pixels, share * (1 - ssim_weight), -share * ssim_weight
+        sample.pixels,
+        share * (1 - ssim_weight),
+        -share * ssim_weight,
+        thinness=share * ThinSurfaces.WEIGHT * is_thin,
     )
     for module in inputs.modules:
         target = target and module.fused(target, sample)
