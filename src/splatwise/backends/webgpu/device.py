@@ -117,6 +117,11 @@ class Device:
         self.clear(buffer)
         return buffer
 
+    def release(self) -> None:
+        """Give the memory that lies idle back to the driver."""
+        with self._guard:
+            self._pool.trim(0)
+
     def clear(self, buffer: Buffer) -> None:
         if buffer.words:
             with self._guard:
@@ -239,7 +244,7 @@ class Device:
     def _created(self, size: int, usage: str) -> Any:
         with suppress(DeviceMemoryError), self._guard:
             return self._device.create_buffer(size=size, usage=usage)
-        self._pool.trim(0)
+        self.release()
         self.flush()
         self._device.queue.on_submitted_work_done_sync()  # only then does the driver free them
         return self._device.create_buffer(size=size, usage=usage)

@@ -46,6 +46,7 @@ class WebGpuQueue(StepQueue[DeviceStepper]):
         if self._pages is not self._stepper.pages:  # a round of densification has made new ones
             self._pages = self._stepper.pages
             self._recordings.clear()
+            self._device.release()  # the old pages, which are too small to serve again
         return *super()._kind(step), _words(step)
 
     def _changes(self, step: QueuedStep, slot: int) -> dict[str, Any]:
