@@ -9,6 +9,8 @@ from contextvars import ContextVar
 import torch
 from torch import Tensor
 
+from splatwise.backends import cuda
+from splatwise.backends.cuda.launch import Launcher
 from splatwise.backends.families import FAMILIES
 from splatwise.backends.interface import Feature
 from splatwise.backends.reference import ReferenceBackend
@@ -96,6 +98,15 @@ def backend_for(tensor: Tensor, *needs: Feature) -> TrainingBackend:
     if obstacle := FAMILIES[kind].obstacle() or FAMILIES[kind].refusal(tensor.device):
         return _hand_over(obstacle)
     return FAMILIES[kind].load(tensor.device, variant)
+
+
+def cuda_launcher(tensor: Tensor) -> Launcher | None:
+    """For work that has a kernel only on CUDA, and is left to torch everywhere else."""
+    kind, where = chosen_name().partition(":")[0], tensor.device.type
+    wanted = kind == "cuda" or (where == "cuda" and kind != "reference")
+    if wanted and where == cuda.platform.device_type and not cuda.platform.obstacle():
+        return cuda.platform.launcher(tensor.device)
+    return None
 
 
 def _names(kind: str) -> list[str]:

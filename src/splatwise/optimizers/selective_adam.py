@@ -6,6 +6,9 @@ import torch
 from torch import Tensor
 from torch.optim.optimizer import ParamsT
 
+from splatwise.backends import cuda_launcher
+from splatwise.backends.cuda.selective_adam import selective_adam
+
 _CPU_BLOCK = 1 << 17  # numbers per pass, so that a block's temporaries stay in the cache
 
 
@@ -33,6 +36,7 @@ class SelectiveAdam(torch.optim.Adam):
                 if group[option]:
                     raise ValueError(f"SelectiveAdam has no {option}, but a group asks for it")
 
+        visibility = visibility.bool()
         for group, param in work:
             state = self.state[param]
             if not state:
@@ -65,7 +69,14 @@ def adam(
         valid = param.new_ones(len(param), dtype=torch.bool)
     _check_rows("valid", valid, param)
 
-    tables = param, param_grad.to_dense(), exp_avg, exp_avg_sq
+    param_grad, state = param_grad.to_dense(), (param, exp_avg, exp_avg_sq)
+    tables = param, param_grad, exp_avg, exp_avg_sq
+    plain = all(x.dtype == torch.float32 for x in tables) and all(x.is_contiguous() for x in state)
+    if plain and (launch := cuda_launcher(param)):
+        flags = valid.to(param.device, torch.bool)
+        selective_adam(launch, state, param_grad, flags, lr, (b1, b2), eps)
+        return
+
     visible = valid.flatten().nonzero()[:, 0].to(param.device)
     block = math.ceil(_CPU_BLOCK / max(math.prod(param.shape[1:]), 1))
     for rows in visible.split(block) if param.is_cpu else [visible]:
