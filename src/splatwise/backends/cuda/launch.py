@@ -3,7 +3,10 @@
 import ctypes
 import functools
 from abc import ABC, abstractmethod
+from array import array
 from collections.abc import Callable, Iterable
+from struct import Struct
+from types import NoneType
 from typing import Any, NamedTuple
 
 import torch
@@ -21,7 +24,11 @@ Entry = Callable[[int, int], None]  # runs so many blocks on the `Arguments` at 
 class _Program(NamedTuple):
     entry: Entry
     struct: type[ctypes.Structure]
-    tensors: list[int]  # the places of those among its arguments
+    pack: Callable[..., bytes]  # the same layout, which it fills far sooner than ctypes does
+    # The places of these among its arguments:
+    tensors: list[int]
+    nulls: list[int]
+    tuples: list[int]
 
 
 class Launcher(ABC):
@@ -63,13 +70,17 @@ class Launcher(ABC):
                 name = [*arguments][place]
                 raise ValueError(f"kernel argument {name}: expected it contiguous on {self.device}")
             values[place] = tensor.data_ptr()
-        return program.entry, program.struct(*values)
+        for place in program.nulls:
+            values[place] = 0
+        for place in program.tuples:
+            values[place] = array("f", values[place]).tobytes()
+        return program.entry, program.struct.from_buffer_copy(program.pack(*values))
 
     def empty(self, *shape: int, dtype: torch.dtype = torch.float32) -> Tensor:
-        return torch.empty(shape, dtype=dtype, device=self.device)
+        return torch.empty(size=shape, dtype=dtype, device=self.device)
 
     def zeros(self, *shape: int, dtype: torch.dtype = torch.float32) -> Tensor:
-        return torch.zeros(shape, dtype=dtype, device=self.device)
+        return torch.zeros(size=shape, dtype=dtype, device=self.device)
 
     def fetch(self, tensor: Tensor) -> Callable[[], Tensor]:
         """Start a copy to the host. The function waits for it, but not for what is queued later."""
@@ -89,23 +100,30 @@ class Launcher(ABC):
 
     def _program(self, header: str, kernel: str, arguments: Arguments) -> _Program:
         kinds = {name: _kind(value) for name, value in arguments.items()}
-        source = entry_point(header, kernel, {name: x for name, (x, _) in kinds.items()})
+        source = entry_point(header, kernel, {name: x for name, (x, _, _) in kinds.items()})
         if source not in self._loaded:
             self._loaded[source] = self.load(source, kernel)
-        layout = {"_fields_": [(name, x) for name, (_, x) in kinds.items()]}
-        tensors = [place for place, x in enumerate(arguments.values()) if isinstance(x, Tensor)]
+        layout = {"_fields_": [(name, x) for name, (_, x, _) in kinds.items()]}
         return _Program(
-            self._loaded[source], type("Arguments", (ctypes.Structure,), layout), tensors
+            self._loaded[source],
+            type("Arguments", (ctypes.Structure,), layout),
+            Struct("".join(code for _, _, code in kinds.values()) + "0P").pack,
+            *(
+                [place for place, x in enumerate(arguments.values()) if isinstance(x, kind)]
+                for kind in (Tensor, NoneType, tuple)
+            ),
         )
 
 
-def _kind(value: object) -> tuple[str, Any]:
-    """Its type in C++, and in ctypes."""
+def _kind(value: object) -> tuple[str, Any, str]:
+    """Its type in C++, in ctypes and in `struct`."""
     if value is None or isinstance(value, Tensor):
-        return "Pointer", ctypes.c_void_p
+        return "Pointer", ctypes.c_void_p, "P"
     if isinstance(value, tuple):
-        return f"Numbers<{len(value)}>", ctypes.c_float * len(value)
-    return ("int64", ctypes.c_int64) if isinstance(value, int) else ("float", ctypes.c_float)
+        return f"Numbers<{len(value)}>", ctypes.c_float * len(value), f"0f{4 * len(value)}s"
+    if isinstance(value, int):
+        return "int64", ctypes.c_int64, "q"
+    return "float", ctypes.c_float, "f"
 
 
 @functools.lru_cache(None, typed=True)
@@ -124,12 +142,17 @@ def gaussian_blocks(rows: Rows) -> int:
     return rows.batches * blocks_for(rows.gaussians)
 
 
+def row_starts(rows: Rows) -> Tensor | None:
+    """The kernels read only where the images after the first start, so one needs no upload."""
+    return rows.device_starts if rows.images > 1 else None
+
+
 def row_arguments(rows: Rows) -> Arguments:
     return {
         "count": len(rows),
         "gaussians": rows.gaussians,
         "images": rows.images,
         "cameras": rows.cameras,
-        "starts": rows.device_starts,
+        "starts": row_starts(rows),
         "ids": rows.packed_ids,
     }

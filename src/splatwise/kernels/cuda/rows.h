@@ -9,7 +9,8 @@
 
 namespace splatwise {
 
-SW_INLINE int64 first_above(const int64* sorted, int64 first, int64 end, int64 value) {
+template <class T>
+SW_INLINE int64 first_above(const T* sorted, int64 first, int64 end, int64 value) {
   while (first < end) {
     int64 middle = (first + end) / 2;
     if (sorted[middle] > value) {
@@ -33,7 +34,7 @@ struct Row {
 struct RowKernel : Kernel {
   int64 count, gaussians;  // rows, and Gaussians in each batch
   int images, cameras;
-  const int64 *starts, *ids;  // no ids if the rows are dense
+  const int64 *starts, *ids;  // no ids if the rows are dense, and no starts for one image
   float* camera_shares;       // [images, warps in a batch, values], zeroed; null if not wanted
 
   // Calls visit(row) for this thread's row, if there is one.
@@ -42,7 +43,7 @@ struct RowKernel : Kernel {
     const int64 index = global_id();
     if (index >= count) return;
     int image = image_of(index, starts, images);
-    int64 id = ids ? ids[index] : index - starts[image];
+    int64 id = ids ? ids[index] : index - start_of(image);
     visit(Row{index, image / cameras * gaussians + id, image});
   }
 
@@ -70,10 +71,14 @@ struct RowKernel : Kernel {
   }
 
  private:
+  SW_INLINE int64 start_of(int image) const {
+    return image == 0 ? 0 : image == images ? count : starts[image];
+  }
+
   // The row of a Gaussian in an image, or -1.
   SW_INLINE int64 find(int image, int64 id) const {
-    if (!ids) return count ? starts[image] + id : -1;
-    int64 first = starts[image], found = first_above(ids, first, starts[image + 1], id) - 1;
+    if (!ids) return count ? start_of(image) + id : -1;
+    int64 first = start_of(image), found = first_above(ids, first, start_of(image + 1), id) - 1;
     return found >= first && ids[found] == id ? found : -1;
   }
 };
