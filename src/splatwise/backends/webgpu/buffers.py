@@ -1,5 +1,6 @@
 """Device memory. Blocks are recycled, so that repeated work allocates nothing."""
 
+import functools
 from collections import deque
 from collections.abc import Callable
 from typing import Any
@@ -93,6 +94,7 @@ class Pool:
         return None
 
 
+@functools.lru_cache(1024)
 def _rounded(words: int) -> int:
     """Up to one of four sizes in each doubling."""
     grain = max(1 << words.bit_length() >> 3, ALIGNMENT)

@@ -153,7 +153,7 @@ class Device:
     def fetch(self, *buffers: Buffer) -> Callable[[], list[NDArray[np.float32]]]:
         """Start on flat copies. The function waits for them, but not for what is queued later."""
         ends = [*accumulate(4 * len(buffer) for buffer in buffers)]
-        if not ends[-1]:
+        if not any(ends):
             return lambda: [np.empty(0, np.float32) for _ in buffers]
         if ends[-1] > 4 * self.limits.words and len(buffers) > 1:
             parts = [*map(self.fetch, buffers)]
@@ -193,12 +193,17 @@ class Device:
             self.dispatch([self.prepare(kernel, groups, arguments)])
 
     def prepare(self, kernel: Kernel, groups: int, arguments: dict[str, Any]) -> Dispatch:
-        buffers = {name: x for name, x in arguments.items() if type(x) is Buffer}
-        values = {name: x for name, x in arguments.items() if x is not None and name not in buffers}
+        names, blocks, starts, values = [], [], [], {}
+        for name, x in arguments.items():
+            if type(x) is Buffer:
+                names.append(name)
+                blocks.append(x.lease.block)
+                starts.append(x.start if x.words else 0)
+            elif x is not None:
+                values[name] = x
         with self._guard:
-            pipeline = self._pipeline(kernel, tuple(buffers))
-            bind_group = self._bind_group(pipeline, list(buffers.values()))
-        blocks = [x.lease.block for x in buffers.values()]
+            pipeline = self._pipeline(kernel, tuple(names))
+            bind_group = self._bind_group(pipeline, blocks, starts)
         return Dispatch(pipeline, bind_group, blocks, pipeline.shader.pack(values), groups)
 
     def dispatch(self, dispatches: Iterable[Dispatch]) -> None:
@@ -230,7 +235,8 @@ class Device:
 
     def _commands(self, *touched: Buffer) -> Any:
         """The encoder, outside any compute pass."""
-        self._touched.update(x.lease.block for x in touched)
+        for buffer in touched:
+            self._touched.add(buffer.lease.block)
         if self._pass is not None:
             ending, self._pass = self._pass, None
             ending.end()
@@ -266,14 +272,16 @@ class Device:
             self._pipelines[key] = _Pipeline(shader, layout, handle)
         return self._pipelines[key]
 
-    def _bind_group(self, pipeline: _Pipeline, buffers: list[Buffer]) -> Any:
+    def _bind_group(self, pipeline: _Pipeline, blocks: list[Any], starts: list[int]) -> Any:
         """Each binding runs to its block's end, so that a group serves again as sizes drift."""
-        key = pipeline.layout, *((x.lease.block, x.start if x.words else 0) for x in buffers)
+        key = pipeline.layout, *blocks, *starts
         if key not in self._bind_groups:
             if len(self._bind_groups) == _MOST_BIND_GROUPS:
                 self._bind_groups.clear()
             spans = dict.fromkeys(range(2), (self._uniforms, 0, PARAMS_BYTES))
-            for (number, _), (block, start) in zip(pipeline.shader.bindings, key[1:], strict=True):
+            for (number, _), block, start in zip(
+                pipeline.shader.bindings, blocks, starts, strict=True
+            ):
                 spans[number] = block, 4 * start, block.size - 4 * start
             entries = [
                 {"binding": k, "resource": {"buffer": block, "offset": offset, "size": size}}
