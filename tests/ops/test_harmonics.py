@@ -3,6 +3,7 @@ import pytest
 import torch
 
 from splatwise import spherical_harmonics
+from splatwise.backends import backend_for
 from tests.harness import EXACT, assert_close
 from tests.scenes import Dice
 from tests.support import require
@@ -73,3 +74,15 @@ def test_the_reference_passes_gradcheck():
 def test_a_bad_argument_is_named(wrong, message):
     with pytest.raises((TypeError, ValueError), match=message):
         spherical_harmonics(**arguments(2) | wrong)
+
+
+def test_eyes_are_found_for_any_matrix(backend):
+    viewmats = torch.eye(4) + 0.2 * Dice(0).normal(2, 150, 4, 4)
+    viewmats[0, 0] = 0
+    want = viewmats.flatten(0, 1)[1:].double().inverse()[:, :3, 3].float()
+    viewmats = viewmats.to(backend.device)
+    locate = backend_for(viewmats).locate_eyes
+    singular, others = locate(viewmats).cpu().flatten(0, 1).tensor_split([1])
+    assert not singular.isfinite().all()
+    torch.testing.assert_close(others, want)
+    torch.testing.assert_close(locate(viewmats[1:]).cpu()[0], want[149:])

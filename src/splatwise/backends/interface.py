@@ -6,9 +6,11 @@ A pullback may answer None for an input that did not have `requires_grad`.
 
 Tensors arrive checked, contiguous and, but for SH coefficients, of one float type.
 B is the number of batches, C the cameras in each, N the Gaussians in each, I = B C the images,
-M the rows and D the channels.
+M the rows and D the channels. Batches of Gaussians lie end to end, so that a single one needs no
+view, which would be one more node for autograd.
 """
 
+import functools
 from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass, replace
 from enum import Enum
@@ -36,22 +38,28 @@ def as_gradients(
     names: tuple[str, ...], tensors: Iterable[Tensor | None]
 ) -> dict[str, Tensor | None]:
     """The tensors as the arguments `d_<name>`."""
-    return {f"d_{name}": tensor for name, tensor in zip(names, tensors, strict=True)}
+    return dict(zip(_gradient_names(names), tensors, strict=True))
+
+
+@functools.cache
+def _gradient_names(names: tuple[str, ...]) -> tuple[str, ...]:
+    return tuple(f"d_{name}" for name in names)
 
 
 class Scene(NamedTuple):
     """The differentiable inputs of projection. Either `covars` or the two before it are None."""
 
-    means: Tensor  # [B, N, 3]
-    quats: Tensor | None  # [B, N, 4]
-    scales: Tensor | None  # [B, N, 3]
-    covars: Tensor | None  # [B, N, 6], upper triangles
+    means: Tensor  # [B N, 3]
+    quats: Tensor | None  # [B N, 4]
+    scales: Tensor | None  # [B N, 3]
+    covars: Tensor | None  # [B N, 6], upper triangles
     viewmats: Tensor  # [B, C, 4, 4]
     motions: Tensor | None = None  # [B, C, 6], under a rolling shutter: axis-angle, then shift
 
     def dense_rows(self) -> Rows:
-        batches, cameras = self.viewmats.shape[:2]
-        return Rows.dense(batches, cameras, self.means.shape[1], self.means.device)
+        batches, cameras, _, _ = self.viewmats.shape
+        gaussians = self.means.shape[0] // max(batches, 1)
+        return Rows.dense(batches, cameras, gaussians, self.means.device)
 
 
 @dataclass(frozen=True)
@@ -63,7 +71,7 @@ class Projection:
     far_plane: float
     radius_clip: float
     eps2d: float
-    opacities: Tensor | None = None  # [B, N]; they tighten the radii
+    opacities: Tensor | None = None  # [B N]; they tighten the radii
     antialiased: bool = False
     unscented: SigmaPoints | None = None  # in place of linearising the lens
     surfels: bool = False  # 2D Gaussians, through a pinhole
@@ -92,9 +100,9 @@ class ProjectedSurfels(NamedTuple):
 class Harmonics(NamedTuple):
     """The differentiable inputs of shading."""
 
-    means: Tensor  # [B, N, 3]
+    means: Tensor  # [B N, 3]
     eyes: Tensor  # [B, C, 3], the cameras' positions
-    coeffs: Tensor  # [B, N, K, D]
+    coeffs: Tensor  # [B N, K, D]
 
 
 @dataclass(frozen=True)
@@ -102,6 +110,11 @@ class Shading:
     degree: int
     as_color: bool  # max(value + 0.5, 0) in place of the value
     mask: Tensor | None = None  # [M] bool; the other rows come out zero
+    radii: Tensor | None = None  # [M, 2] int32; in place of a mask, for the rows that are drawn
+
+    def flags(self) -> Tensor | None:
+        """The mask, however it was given."""
+        return self.mask if self.radii is None else self.radii[:, 0] > 0
 
 
 class Feature(Enum):
@@ -184,11 +197,11 @@ class Backend(Protocol):
     name: str
     coefficient_types: tuple[torch.dtype, ...]  # that `shade` reads as they are stored
 
-    def cull(self, scene: Scene, settings: Projection) -> Tensor:
-        """Whether each camera draws each Gaussian, [I, N]: bool, or counts for `Rows.packed`."""
+    def cull(self, scene: Scene, settings: Projection) -> Rows:
+        """The packed rows: those of the Gaussians that each camera draws."""
 
     def project(self, scene: Scene, settings: Projection, rows: Rows) -> Stage:
-        """The fields of `Projected`, or of `ProjectedSurfels`.
+        """The fields of `Projected`, or of `ProjectedSurfels`, for dense rows or those of `cull`.
 
         The pullback gives the gradients of the scene, and then that of `settings.intrinsics.Ks`.
         """
@@ -198,6 +211,9 @@ class Backend(Protocol):
 
     def cast_rays(self, intrinsics: Intrinsics) -> Tensor:
         """Each pixel's unit direction, or zero, [I, H, W, 3]. Not for orthographic cameras."""
+
+    def locate_eyes(self, viewmats: Tensor) -> Tensor:
+        """The translations [B, C, 3] of the poses' inverses. It passes no gradient."""
 
     def shade(self, inputs: Harmonics, settings: Shading, rows: Rows) -> Stage:
         """Colours [M, D]."""

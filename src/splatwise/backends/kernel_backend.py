@@ -32,10 +32,11 @@ L = TypeVar("L")  # what launches the kernels
 class Stages(Generic[L]):
     """The methods of `TensorBackend`, each with the launcher in the place of `self`."""
 
-    cull: Callable[[L, Scene, Projection], Tensor]
+    cull: Callable[[L, Scene, Projection], Rows]
     project: Callable[[L, Scene, Projection, Rows], Stage]
     localize: Callable[[L, Scene, Rows], Stage]
     cast_rays: Callable[[L, Intrinsics], Tensor]
+    locate_eyes: Callable[[L, Tensor], Tensor]
     shade: Callable[[L, Harmonics, Shading, Rows], Stage]
     composite: Callable[[L, RasterInputs, RasterSettings, Rows], Stage]
     trace: Callable[[L, RasterInputs, RasterSettings, Rows, Tensor], tuple[Tensor, Tensor]]
@@ -54,6 +55,7 @@ class KernelBackend(Generic[L]):
         self.project = partial(stages.project, launcher)
         self.localize = partial(stages.localize, launcher)
         self.cast_rays = partial(stages.cast_rays, launcher)
+        self.locate_eyes = partial(stages.locate_eyes, launcher)
         self.shade = partial(stages.shade, launcher)
         self.composite = partial(stages.composite, launcher)
         self.trace = partial(stages.trace, launcher)

@@ -10,7 +10,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from splatwise.core.buffers import new_empty
+from splatwise.core.buffers import SMALLEST_RECYCLED, new_empty
 
 
 @dataclass(frozen=True)
@@ -27,6 +27,8 @@ class Rows:
     packed_ids: Tensor | None  # [M] int64, each row's Gaussian within its batch; None if dense
     device: torch.device
     most_pairs: int | None = None  # the 16x16 tiles under all the rows' boxes, if they were counted
+    # If they come tile by tile, in drawing order: each tile's first row, then the number of rows.
+    tile_starts: Tensor | None = None
 
     @classmethod
     def dense(cls, batches: int, cameras: int, gaussians: int, device: torch.device) -> Self:
@@ -35,25 +37,23 @@ class Rows:
 
     @classmethod
     def packed(cls, batches: int, cameras: int, drawn: Tensor) -> Self:
-        """The pairs that are not zero in `drawn` [I, N]: flags, or the tiles under each box.
-
-        The wait for the rows' number then brings the sum of the tiles too, which spares the
-        compositor a wait of its own.
-        """
-        counted = drawn.dtype != torch.bool
-        if counted or not drawn.is_cpu:
-            starts, places, total = _not_zero(drawn)
-            most_pairs = total if counted else None
-            return cls(batches, cameras, drawn.shape[1], starts, places, drawn.device, most_pairs)
+        """The pairs that are True in `drawn` [I, N]."""
+        if not drawn.is_cpu:
+            starts = tuple(accumulate(drawn.sum(1).tolist(), initial=0))
+            places = drawn.nonzero()[:, 1].contiguous()
+            return cls(batches, cameras, drawn.shape[1], starts, places, drawn.device)
         ids = [torch.from_numpy(np.flatnonzero(image)) for image in drawn.numpy()]  # quicker
         starts = tuple(accumulate(map(len, ids), initial=0))
         joined = ids[0] if len(ids) == 1 else torch.cat([drawn.new_empty(0).long(), *ids])
         return cls(batches, cameras, drawn.shape[1], starts, joined, drawn.device)
 
     @classmethod
-    def listed(cls, counts: Sequence[int], device: torch.device) -> Self:
+    def listed(
+        cls, counts: Sequence[int], device: torch.device, tile_starts: Tensor | None = None
+    ) -> Self:
         """So many rows for each image, of no particular Gaussians: enough for compositing."""
-        return cls(1, len(counts), 0, tuple(accumulate(counts, initial=0)), None, device)
+        starts = tuple(accumulate(counts, initial=0))
+        return cls(1, len(counts), 0, starts, None, device, tile_starts=tile_starts)
 
     def __len__(self) -> int:
         return self.starts[-1]
@@ -94,25 +94,26 @@ class Rows:
         return Rows(self.images, 1, self.gaussians, self.starts, self.packed_ids, self.device)
 
     def gather(self, values: Tensor) -> Tensor:
-        """Per-Gaussian values [B, N, ...] as rows [M, ...].
+        """Per-Gaussian values [B N, ...] as rows [M, ...].
 
         The backward pass of `select` adds in row order, where those of `expand` and of
         indexing vary with the number of threads. On a GPU it is the other way round.
         """
-        flat = values.flatten(0, 1)
         if self.packed_ids is None and self.cameras == 1:
-            return flat
-        if self.packed_ids is None and not flat.is_cpu:
-            return values[:, None].expand(-1, self.cameras, *values.shape[1:]).flatten(0, 2)
+            return values
+        if self.packed_ids is None and not values.is_cpu:
+            batches = values.reshape(self.batches, 1, self.gaussians, *values.shape[1:])
+            return batches.expand(-1, self.cameras, *batches.shape[2:]).flatten(0, 2)
         ids = self.gaussian_ids
         if self.batches > 1:
             ids = ids + self.batch_ids * self.gaussians
-        return select(flat, ids) if flat.is_cpu or self.cameras == 1 else flat[ids]
+        return select(values, ids) if values.is_cpu or self.cameras == 1 else values[ids]
 
 
 def select(values: Tensor, ids: Tensor) -> Tensor:
     """`index_select` of rows. Its gradient, which is mostly zeros, is in recycled memory."""
-    if torch.is_inference_mode_enabled():  # where no tensor can be saved
+    recycled = values.is_cpu and values.nbytes >= SMALLEST_RECYCLED
+    if not recycled or torch.is_inference_mode_enabled():  # where no tensor can be saved
         return values.index_select(0, ids)
     return cast(Tensor, _Select.apply(values, ids))  # type: ignore[no-untyped-call]
 
@@ -133,12 +134,3 @@ class _Select(torch.autograd.Function):
     def backward(ctx: Any, gradient: Tensor) -> tuple[Tensor, None]:
         (ids,) = ctx.saved_tensors
         return spread(gradient, ids, ctx.count), None
-
-
-def _not_zero(drawn: Tensor) -> tuple[tuple[int, ...], Tensor, int]:
-    """`starts`, `packed_ids` and the sum, after one wait for the device. `nonzero` adds one."""
-    flags = drawn.bool()
-    *counts, total = torch.cat([flags.sum(1), drawn.sum()[None]]).tolist()
-    ranks = torch.arange(sum(counts), device=drawn.device)
-    places = torch.searchsorted(flags.flatten().cumsum(0), ranks, right=True)
-    return tuple(accumulate(counts, initial=0)), places % max(drawn.shape[1], 1), total

@@ -102,7 +102,7 @@ class _Drawing:
         self._stepper, self._view = stepper, view
         self._splats = inputs, raster, rows, _ = stepper.backend.preprocess(stepper.state, view)
         if view.features is not None:
-            inputs.colors[:, view.channels.feature_columns] = rows.gather(view.features[None])
+            inputs.colors[:, view.channels.feature_columns] = rows.gather(view.features)
         if view.background is not None:
             behind = pad(view.background, (0, view.channels.total - 3))[None]
             inputs = inputs._replace(backgrounds=behind.to(rows.device, non_blocking=True))

@@ -47,7 +47,7 @@ _DTYPES: dict[torch.dtype, np.dtype[Any]] = {
 def empty(*shape: int, dtype: torch.dtype = torch.float32) -> Tensor:
     """An uninitialised tensor that starts on a cache line."""
     if math.prod(shape) * dtype.itemsize < SMALLEST_RECYCLED:
-        return torch.empty(shape, dtype=dtype, device="cpu")
+        return torch.empty(size=shape, dtype=dtype, device="cpu")
     return torch.from_numpy(scratch(*shape, dtype=dtype))
 
 

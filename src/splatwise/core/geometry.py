@@ -54,6 +54,17 @@ def upright_axes(forward: Tensor, up: Tensor) -> Tensor:
     return torch.stack([right, forward.cross(right, 0), forward], 1)
 
 
+def inverse_poses(viewmats: Tensor) -> Tensor:
+    # In float64, which autocast leaves alone.
+    inverse: Tensor = torch.linalg.inv_ex(viewmats.double()).inverse
+    return inverse.to(viewmats.dtype)
+
+
+def eyes_of(viewmats: Tensor) -> Tensor:
+    """Where the cameras [..., 4, 4] are, [..., 3]."""
+    return inverse_poses(viewmats)[..., :3, 3].contiguous()
+
+
 def upper_triangle(matrices: Tensor) -> Tensor:
     return matrices.flatten(-2)[..., [0, 1, 2, 4, 5, 8]]
 

@@ -30,20 +30,18 @@ class ArgumentChecker:
         self, name: str, tensor: Tensor | None, *shapes: Shape, keep: Collection[torch.dtype] = ()
     ) -> Tensor:
         """The tensor if it has one of `shapes`, contiguous, in the call's type or one to `keep`."""
-        tensor = self._check(name, tensor, shapes)
-        if not tensor.is_floating_point():
-            raise TypeError(f"{name} has type {tensor.dtype}; expected a floating-point type")
-        return (tensor if tensor.dtype in keep else tensor.to(self.dtype)).contiguous()
+        return self._converted(name, self._check(name, tensor, shapes), keep)
 
     def colors(
         self, name: str, tensor: Tensor | None, *shapes: Shape, keep: Collection[torch.dtype] = ()
     ) -> Tensor:
         """`floats` whose last axis holds channels."""
-        shape = list(self._check(name, tensor, shapes).shape)
+        tensor = self._check(name, tensor, shapes)
+        shape = tensor.shape
         if not 1 <= shape[-1] <= MAX_CHANNELS:
             expected = f"at most {MAX_CHANNELS} channels" if shape[-1] else "a channel or more"
-            raise ValueError(f"{name} has shape {shape}; expected {expected}")
-        return self.floats(name, tensor, *shapes, keep=keep)
+            raise ValueError(f"{name} has shape {list(shape)}; expected {expected}")
+        return self._converted(name, tensor, keep)
 
     def integers(self, name: str, tensor: Tensor | None, *shapes: Shape) -> Tensor:
         tensor = self._check(name, tensor, shapes)
@@ -54,10 +52,7 @@ class ArgumentChecker:
     def indices(self, name: str, tensor: Tensor | None, end: int, *shapes: Shape) -> Tensor:
         """Integers from 0 to end - 1, as int64."""
         tensor = self.integers(name, tensor, *shapes).long()
-        if tensor.numel():
-            least, most = map(int, tensor.aminmax())
-            if least < 0 or most >= end:
-                raise ValueError(f"{name} spans {least} to {most}; expected 0 to {end - 1}")
+        check_span(name, extremes(tensor).tolist(), end)
         return tensor
 
     def flags(self, name: str, tensor: Tensor, *shapes: Shape) -> Tensor:
@@ -72,10 +67,30 @@ class ArgumentChecker:
             raise ValueError(
                 f"{name} is on {tensor.device}; expected {self.device}, where {self._first} is"
             )
-        if not any(_fits(tensor.shape, shape) for shape in shapes):
-            expected = " or ".join(f"[{', '.join(map(str, shape))}]" for shape in shapes)
-            raise ValueError(f"{name} has shape {list(tensor.shape)}; expected {expected}")
-        return tensor
+        for shape in shapes:
+            if _fits(tensor.shape, shape):
+                return tensor
+        expected = " or ".join(f"[{', '.join(map(str, shape))}]" for shape in shapes)
+        raise ValueError(f"{name} has shape {list(tensor.shape)}; expected {expected}")
+
+    def _converted(self, name: str, tensor: Tensor, keep: Collection[torch.dtype]) -> Tensor:
+        dtype = tensor.dtype
+        if dtype == self.dtype or dtype in keep:
+            return tensor.contiguous()
+        if not dtype.is_floating_point:
+            raise TypeError(f"{name} has type {dtype}; expected a floating-point type")
+        return tensor.to(self.dtype).contiguous()
+
+
+def extremes(integers: Tensor) -> Tensor:
+    """The least and the most, or nothing if there are none."""
+    return torch.stack(integers.aminmax()) if integers.numel() else integers.flatten()
+
+
+def check_span(name: str, span: list[int], end: int) -> None:
+    """That the `extremes` of some indices lie from 0 to end - 1."""
+    if span and (span[0] < 0 or span[1] >= end):
+        raise ValueError(f"{name} spans {span[0]} to {span[1]}; expected 0 to {end - 1}")
 
 
 def one_of(name: str, value: object, choices: Collection[object]) -> None:
@@ -105,6 +120,9 @@ def _as_tensor(name: str, value: object) -> Tensor:
 
 
 def _fits(actual: torch.Size, shape: Shape) -> bool:
-    return len(actual) == len(shape) and all(
-        isinstance(want, str) or got == want for got, want in zip(actual, shape, strict=True)
-    )
+    if actual == shape:
+        return True
+    for got, want in zip(actual, shape, strict=False):
+        if not isinstance(want, str) and got != want:
+            return False
+    return len(actual) == len(shape)

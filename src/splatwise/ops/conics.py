@@ -9,13 +9,16 @@ from collections.abc import Callable
 import torch
 from torch import Tensor
 
-from splatwise.backends.interface import Gradients
+from splatwise.backends.interface import Gradients, Projected, Stage
 from splatwise.core.buffers import new_empty
-from splatwise.ops.stages import differentiable
+from splatwise.ops.stages import Fork, differentiable
 
 
 def conics_of(factors: Tensor) -> Tensor:
-    return _node(_multiplied(factors.detach()), factors)
+    def pullback(d_conics: Tensor | None) -> Gradients:
+        return [None if d_conics is None else _to_factors(factors, d_conics)]
+
+    return differentiable(lambda: ([_multiplied(factors)], pullback), [factors])[0]
 
 
 def factors_of(conics: Tensor) -> Tensor:
@@ -31,40 +34,52 @@ def factors_of(conics: Tensor) -> Tensor:
     return differentiable(lambda: ([factors], pullback), [conics])[0]
 
 
-def through_conics(
-    factors: Tensor, shown: Callable[[Tensor], Tensor]
-) -> tuple[Tensor, Callable[[], Tensor]]:
-    """The factors to draw, and a function that gives their conics in the layout of `shown`.
+def with_conics(projection: Stage, shown: Callable[[Tensor], Tensor]) -> Stage:
+    """With one more result: room for the conics, in the layout of `shown`."""
+    results, pullback = projection
+    factors = Projected(*results).factors
 
-    The conics lie on the path to the image, so they can keep their gradient. Until they are asked
-    for they are untouched memory, and the gradient goes round them. After that it goes through
-    them, and only what their rounding loses goes round.
+    def pullback_with_conics(*gradients: Tensor | None) -> Gradients:
+        *d_splats, d_factors, d_compensations, d_conics = gradients
+        if d_conics is not None:
+            more = _to_factors(factors, d_conics.view(-1, 3))
+            d_factors = more if d_factors is None else d_factors + more
+        return pullback(*d_splats, d_factors, d_compensations)
+
+    return [*results, shown(new_empty(factors, *factors.shape))], pullback_with_conics
+
+
+class Conics:
+    """Those of a render. They lie on the path to the image, so they can keep their gradient.
+
+    Until they are read they are the untouched room that `with_conics` made, and the gradient goes
+    round them. After that it goes through them, and only what their rounding loses goes round.
     """
-    if not factors.requires_grad:
-        return factors, lambda: shown(_multiplied(factors))
-    asked = False
 
-    def share(d_factors: Tensor | None) -> Gradients:
-        if d_factors is None or not asked:
+    def __init__(self, factors: Tensor, room: Tensor) -> None:
+        self._factors, self._room, self._is_read = factors, room, False
+
+    def read(self) -> Tensor:
+        conics = _multiplied(self._factors.detach()).view_as(self._room)
+        if not self._room.requires_grad:
+            return conics
+        self._is_read = True
+        self._room.data.copy_(conics)  # unseen by autograd
+        return self._room
+
+    def fork(self) -> Fork:
+        return Fork(self._room, self._share)
+
+    def forked_factors(self) -> Tensor:
+        """With a node of their own, for factors that do not go straight to the compositor."""
+        factors = self._factors
+        return differentiable(lambda: ([factors], self._share), (factors, self._room))[0]
+
+    def _share(self, d_factors: Tensor | None) -> Gradients:
+        if d_factors is None or not self._is_read:
             return d_factors, None
-        d_conics = _to_conics(factors, d_factors)
-        return d_factors - _to_factors(factors, d_conics), d_conics
-
-    def fill() -> Tensor:
-        nonlocal asked
-        asked = True
-        conics.data.copy_(_multiplied(factors.detach()).view_as(conics))  # unseen by autograd
-        return conics
-
-    conics = shown(_node(new_empty(factors, *factors.shape), factors))
-    return differentiable(lambda: ([factors], share), (factors, conics.view(-1, 3)))[0], fill
-
-
-def _node(conics: Tensor, factors: Tensor) -> Tensor:
-    def pullback(d_conics: Tensor | None) -> Gradients:
-        return [None if d_conics is None else _to_factors(factors, d_conics)]
-
-    return differentiable(lambda: ([conics], pullback), [factors])[0]
+        d_conics = _to_conics(self._factors, d_factors)
+        return d_factors - _to_factors(self._factors, d_conics), d_conics.view_as(self._room)
 
 
 def _multiplied(factors: Tensor) -> Tensor:

@@ -27,7 +27,7 @@ def spherical_harmonics(
 
     count = leading.numel()
     inputs = Harmonics(
-        dirs.view(1, count, 3), dirs.new_zeros(1, 1, 3), coeffs.view(1, count, *coeffs.shape[-2:])
+        dirs.view(count, 3), dirs.new_zeros(1, 1, 3), coeffs.view(count, *coeffs.shape[-2:])
     )
     shading = Shading(degree, as_color=False, mask=mask)
     values = stages.shade(backend, inputs, shading, Rows.dense(1, 1, count, dirs.device))

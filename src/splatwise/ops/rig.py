@@ -1,8 +1,8 @@
 """gsplat's camera arguments, checked and turned into what the back ends take."""
 
 from collections.abc import Callable
-from dataclasses import dataclass, replace
-from typing import get_args
+from dataclasses import replace
+from typing import NamedTuple, get_args
 
 import torch
 from torch import Tensor
@@ -16,13 +16,21 @@ from splatwise.core.camera_models import (
     FThetaPolynomialType,
     RollingShutterType,
 )
-from splatwise.core.geometry import combine, rotate, rotmat_to_axis_angle
+from splatwise.core.geometry import combine, eyes_of, inverse_poses, rotate, rotmat_to_axis_angle
 from splatwise.core.lens_tables import LensKind, fisheye_table, ftheta_table, opencv_table
 from splatwise.ops.checks import ArgumentChecker, one_of, side
 
+_MODELS, _SHUTTERS = get_args(CameraModel), tuple(RollingShutterType)
+_OPENCV_COEFFS = "radial_coeffs", "tangential_coeffs", "thin_prism_coeffs"
+_COEFFS_OF = {
+    "pinhole": _OPENCV_COEFFS,
+    "fisheye": ("radial_coeffs",),
+    "ftheta": ("ftheta_coeffs",),
+    "ortho": (),
+}
 
-@dataclass(frozen=True)
-class Rig:
+
+class Rig(NamedTuple):
     """B batches of C cameras."""
 
     viewmats: Tensor  # [B, C, 4, 4]
@@ -39,14 +47,16 @@ class Rig:
 
     def to_world(self) -> Tensor:
         """The inverses of the first poses."""
-        return _inverse(self.viewmats)
+        return inverse_poses(self.viewmats)
 
-    def eyes(self) -> Tensor:
+    def eyes(self, backend: Backend) -> Tensor:
         """Where the cameras are, midway through the exposure, [B, C, 3]."""
-        eyes = self.to_world()[..., :3, 3]
-        if self.end_viewmats is not None:
-            eyes = (eyes + _inverse(self.end_viewmats)[..., :3, 3]) / 2
-        return eyes.contiguous()
+
+        def locate(viewmats: Tensor) -> Tensor:
+            return eyes_of(viewmats) if viewmats.requires_grad else backend.locate_eyes(viewmats)
+
+        eyes = locate(self.viewmats)
+        return eyes if self.end_viewmats is None else (eyes + locate(self.end_viewmats)) / 2
 
     def rays(self, backend: Backend) -> tuple[Tensor, Tensor | None]:
         """`RasterInputs.directions` and `RasterInputs.origins`, in the space of the first poses."""
@@ -95,8 +105,7 @@ class Rig:
         )
 
 
-@dataclass(frozen=True)
-class Cameras:
+class Cameras(NamedTuple):
     """As the caller gave them."""
 
     viewmats: Tensor
@@ -112,8 +121,8 @@ class Cameras:
     viewmats_rs: Tensor | None = None
 
     def checked(self, checker: ArgumentChecker, batch: torch.Size) -> Rig:
-        one_of("camera_model", self.camera_model, get_args(CameraModel))
-        one_of("rolling_shutter", self.rolling_shutter, list(RollingShutterType))
+        one_of("camera_model", self.camera_model, _MODELS)
+        one_of("rolling_shutter", self.rolling_shutter, _SHUTTERS)
         viewmats = checker.floats("viewmats", self.viewmats, (*batch, "C", 4, 4))
         images = viewmats.shape[:-2]
         flat = (batch.numel(), images[-1], 4, 4)
@@ -135,17 +144,9 @@ class Cameras:
         )
 
     def _lens(self, checker: ArgumentChecker, images: torch.Size) -> tuple[LensKind, Tensor | None]:
-        taken = {
-            "pinhole": ["radial_coeffs", "tangential_coeffs", "thin_prism_coeffs"],
-            "fisheye": ["radial_coeffs"],
-            "ftheta": ["ftheta_coeffs"],
-            "ortho": [],
-        }
-        given = [
-            name for name in taken["pinhole"] + taken["ftheta"] if getattr(self, name) is not None
-        ]
+        given = [x for x in (*_OPENCV_COEFFS, "ftheta_coeffs") if getattr(self, x) is not None]
         for name in given:
-            if name not in taken[self.camera_model]:
+            if name not in _COEFFS_OF[self.camera_model]:
                 raise ValueError(f"{name} does not apply to camera_model={self.camera_model!r}")
         if self.camera_model == "ortho":
             return LensKind.ORTHO, None
@@ -197,9 +198,3 @@ def _checked_ftheta(
     for name, length in lengths.items():
         one_of(f"the length of ftheta_coeffs.{name}", len(getattr(given, name)), [length])
     return given
-
-
-def _inverse(viewmats: Tensor) -> Tensor:
-    # In float64, which autocast leaves alone.
-    inverse: Tensor = torch.linalg.inv_ex(viewmats.double()).inverse
-    return inverse.to(viewmats.dtype)

@@ -1,11 +1,12 @@
 """The Gaussians and cameras of one call, checked, and the layouts that callers see."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 
+import torch
 from torch import Tensor
 
 from splatwise.backends import backend_for
-from splatwise.backends.interface import Feature, Projection, Scene
+from splatwise.backends.interface import Feature, Projection, Scene, Stage
 from splatwise.backends.intrinsics import LensKind
 from splatwise.backends.rows import Rows
 from splatwise.core.geometry import upper_triangle
@@ -55,7 +56,8 @@ class Setup:
                 values = upper_triangle(values)
             return self._flat(values)
 
-        self.means = admit(means)
+        # In this view the stages' gradients are summed, before they meet any of the caller's.
+        self.means = admit(means).view(-1, 3)
         self._forms = [None if x is None else admit(x) for x in (quats, scales, covars)]
 
     @property
@@ -71,12 +73,14 @@ class Setup:
     def opacities(self, opacities: Tensor) -> Tensor:
         return self._flat(self.checker.floats("opacities", opacities, self.each))
 
-    def project(self, settings: Projection) -> tuple[Sequence[Tensor], Rows]:
+    def project(
+        self, settings: Projection, extend: Callable[[Stage], Stage] | None = None
+    ) -> tuple[Sequence[Tensor], Rows]:
         if settings.unscented and self._forms[2] is not None:
             raise ValueError("covars cannot be used with with_ut; give quats and scales")
         if self.rig.end_viewmats is not None and not settings.unscented:
             raise ValueError("rolling_shutter needs with_ut=True")
-        results, rows = stages.project(self.backend, self.scene, settings, self.packed)
+        results, rows = stages.project(self.backend, self.scene, settings, self.packed, extend)
         if rows.packed_ids is not None:
             self._drawn.append(rows.packed_ids)
         return results, rows
@@ -85,11 +89,11 @@ class Setup:
         """[M, ...] in the caller's layout: as it is if packed, or else [..., C, N, ...]."""
         if self.packed:
             return per_row
-        return per_row.view(*self.images, self.each[-1], *per_row.shape[1:])
+        return torch.unflatten(per_row, 0, (*self.images, self.each[-1]))
 
     def per_row(self, shown: Tensor) -> Tensor:
         """The way back, which keeps `shown` on the path of the gradient."""
-        return shown if self.packed else shown.flatten(0, len(self.images))
+        return shown if self.packed else shown.flatten(0, len(self.batch) + 1)
 
     def _flat(self, values: Tensor) -> Tensor:
-        return values.view(self.batch.numel(), *values.shape[len(self.batch) :])
+        return values.flatten(0, len(self.batch)) if self.batch else values

@@ -1,7 +1,7 @@
 """Each stage of the pipeline as one autograd node."""
 
 from collections.abc import Callable, Sequence
-from typing import Any, cast
+from typing import Any, NamedTuple, TypeVar, cast
 
 import torch
 from torch import Tensor
@@ -11,6 +11,7 @@ from splatwise.backends.interface import (
     Gradients,
     Harmonics,
     Projection,
+    Pullback,
     RasterInputs,
     RasterSettings,
     Scene,
@@ -21,6 +22,8 @@ from splatwise.backends.rows import Rows
 from splatwise.core.buffers import new_empty
 from splatwise.core.first_order import first_order
 
+_T = TypeVar("_T")
+
 
 class _Node(torch.autograd.Function):
     @staticmethod
@@ -30,22 +33,32 @@ class _Node(torch.autograd.Function):
         also_read: Sequence[Tensor | None],
         *inputs: Tensor | None,
     ) -> tuple[Tensor, ...]:
-        with torch.autocast(cast(Tensor, inputs[0]).device.type, enabled=False):
-            results, ctx.pullback = run()
+        results, ctx.pullback = _without_autocast(cast(Tensor, inputs[0]), run)
         counts = [x for x in results if not x.is_floating_point()]  # radii say what was culled
         ctx.save_for_backward(*inputs, *also_read, *counts)
         ctx.set_materialize_grads(False)
         # Aliases, so that a pullback which keeps a result does not form a cycle with this node.
-        return tuple(result.detach() for result in results)
+        return tuple(map(Tensor.detach, results))
 
     @staticmethod
     @first_order
     def backward(
         ctx: Any, saved: Sequence[Tensor], *gradients: Tensor | None
     ) -> tuple[Tensor | None, ...]:
-        with torch.autocast(saved[0].device.type, enabled=False):
-            given = (g if g is None else g.contiguous() for g in gradients)
-            return None, None, *ctx.pullback(*given)
+        given = [g if g is None else g.contiguous() for g in gradients]
+        return None, None, *_without_autocast(saved[0], ctx.pullback, *given)
+
+
+def _without_autocast(on: Tensor, work: Callable[..., _T], *arguments: object) -> _T:
+    """Entering the context costs as much as a launch. The quick test for it leaves out MPS."""
+    if not (torch._C._is_any_autocast_enabled() or on.is_mps):
+        return work(*arguments)
+    with torch.autocast(on.device.type, enabled=False):
+        return work(*arguments)
+
+
+# `_Node.apply` without its preamble for torch.func's transforms, which `backend_for` refuses.
+_apply: Callable[..., Sequence[Tensor]] = super(torch.autograd.Function, _Node).apply
 
 
 def differentiable(
@@ -56,20 +69,23 @@ def differentiable(
     Autograd refuses a backward pass after a change in place to the inputs, to integer results or
     to what is `also_read`. A pullback must read nothing else that a caller can reach.
     """
-    return cast(Sequence[Tensor], _Node.apply(run, also_read, *inputs))  # type: ignore[no-untyped-call]
+    return _apply(run, also_read, *inputs)
 
 
 def project(
-    backend: Backend, scene: Scene, settings: Projection, packed: bool
+    backend: Backend,
+    scene: Scene,
+    settings: Projection,
+    packed: bool,
+    extend: Callable[[Stage], Stage] | None = None,  # adds results to the same node
 ) -> tuple[Sequence[Tensor], Rows]:
-    rows = scene.dense_rows()
-    if packed:
-        rows = Rows.packed(rows.batches, rows.cameras, backend.cull(scene, settings))
-    inputs = [*scene, settings.intrinsics.Ks]
-    results = differentiable(
-        lambda: backend.project(scene, settings, rows), inputs, rows.packed_ids
-    )
-    return results, rows
+    rows = backend.cull(scene, settings) if packed else scene.dense_rows()
+
+    def run() -> Stage:
+        stage = backend.project(scene, settings, rows)
+        return extend(stage) if extend else stage
+
+    return differentiable(run, [*scene, settings.intrinsics.Ks], rows.packed_ids), rows
 
 
 def localize(backend: Backend, scene: Scene, rows: Rows) -> Tensor:
@@ -82,27 +98,38 @@ def shade(backend: Backend, inputs: Harmonics, shading: Shading, rows: Rows) -> 
     return differentiable(lambda: backend.shade(inputs, shading, rows), inputs, *also_read)[0]
 
 
+class Fork(NamedTuple):
+    """A second tensor that stands for an input, and shares its gradient."""
+
+    twin: Tensor
+    share: Pullback  # from that gradient, to the input's part and the twin's
+
+
 def composite(
     backend: Backend,
     inputs: RasterInputs,
     raster: RasterSettings,
     rows: Rows,
     leave: Callable[[Tensor], None] | None = None,
+    fork: Fork | None = None,  # of `inputs.shapes`
 ) -> Sequence[Tensor]:
     """With `raster.absgrad`, the backward pass calls `leave` with the magnitudes [M, 2]."""
 
     def run() -> Stage:
         results, pullback = backend.composite(inputs, raster, rows)
 
-        def pullback_leaving_absgrad(*gradients: Tensor | None) -> Gradients:
+        def whole_pullback(*gradients: Tensor | None) -> Gradients:
             *d_inputs, absgrads = pullback(*gradients)
             if absgrads is not None and leave:
                 leave(absgrads)
-            return d_inputs
+            if not fork:
+                return d_inputs
+            d_inputs[1], d_twin = fork.share(d_inputs[1])
+            return *d_inputs, d_twin
 
-        return results, pullback_leaving_absgrad
+        return results, whole_pullback
 
-    return differentiable(run, inputs)
+    return differentiable(run, (*inputs, fork.twin) if fork else inputs)
 
 
 def leave_absgrad(owner: Tensor, absgrads: Tensor) -> None:

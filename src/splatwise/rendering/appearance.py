@@ -17,7 +17,7 @@ MIN_COVERAGE = 1e-10  # the least alpha that an expected depth is divided by
 
 @dataclass(frozen=True)
 class Appearance:
-    colors: Tensor  # [B or I, N, D], or SH coefficients [B or I, N, K, D]
+    colors: Tensor  # [B N or I N, D], or SH coefficients [B N or I N, K, D]
     per_camera: bool
     sh_degree: int | None
     backgrounds: Tensor | None  # [I, D]
@@ -47,9 +47,9 @@ class Appearance:
             channels = colors.shape[-1] if "RGB" in render_mode else "D"
             behind = checker.floats("backgrounds", backgrounds, (*images, channels), (channels,))
             backgrounds = behind.expand(*images, -1).flatten(0, -2).contiguous()
-        owners = colors.shape[: -len(each) - 1]
-        colors = colors.view(owners.numel(), *colors.shape[len(owners) :])
-        return cls(colors, len(owners) == len(images), sh_degree, backgrounds, render_mode)
+        owners = colors.dim() - len(each) - 1  # the axes before the Gaussians'
+        colors = colors.flatten(0, owners) if owners else colors
+        return cls(colors, owners == len(images), sh_degree, backgrounds, render_mode)
 
     @classmethod
     def of_signals(cls, setup: Setup, signals: Tensor, sh_degree: int | None) -> Self:
@@ -63,12 +63,12 @@ class Appearance:
             return self.colors.new_empty(len(rows), 0)
         if self.sh_degree is None:
             return (rows.per_camera() if self.per_camera else rows).gather(self.colors)
-        means, eyes = setup.means, setup.rig.eyes()
+        means, eyes = setup.means, setup.rig.eyes(setup.backend)
         if self.per_camera:
-            means = means.repeat_interleave(rows.cameras, 0)
+            batches = means.view(rows.batches, rows.gaussians, 3)
+            means = batches.repeat_interleave(rows.cameras, 0).flatten(0, 1)
             eyes, rows = eyes.view(-1, 1, 3), rows.per_camera()
-        mask = None if setup.packed else radii[:, 0] > 0
-        shading = Shading(self.sh_degree, as_color=self.clamped, mask=mask)
+        shading = Shading(self.sh_degree, self.clamped, radii=None if setup.packed else radii)
         values = stages.shade(setup.backend, Harmonics(means, eyes, self.colors), shading, rows)
         return values if self.clamped else values + 0.5
 

@@ -26,7 +26,7 @@ from splatwise.core.camera_models import (
 from splatwise.core.geometry import quat_to_rotmat
 from splatwise.ops import stages
 from splatwise.ops.checks import one_of, side, whole_number
-from splatwise.ops.conics import through_conics
+from splatwise.ops.conics import Conics, with_conics
 from splatwise.ops.projection import DEFAULT_UT
 from splatwise.ops.rig import Cameras
 from splatwise.ops.setup import Setup
@@ -37,6 +37,7 @@ from splatwise.rendering.meta import Later, describe
 
 # D is the depth of a Gaussian's mean, and d the distance along the ray to its peak.
 RenderMode = Literal["RGB", "D", "ED", "RGB+D", "RGB+ED", "d", "Ed", "RGB-d", "RGB-Ed"]
+_RENDER_MODES = get_args(RenderMode)
 
 
 def rasterization(
@@ -160,7 +161,7 @@ def rasterization(
     if torch.compiler.is_dynamo_compiling():
         return _traced(dict(locals()))  # which fails if a closure below holds a local
 
-    one_of("render_mode", render_mode, get_args(RenderMode))
+    one_of("render_mode", render_mode, _RENDER_MODES)
     one_of("rasterize_mode", rasterize_mode, ("classic", "antialiased"))
     whole_number("channel_chunk", channel_chunk, 1, 2**62)
     hit_depth = render_mode.endswith("d")
@@ -201,7 +202,7 @@ def rasterization(
         antialiased=rasterize_mode == "antialiased",
         unscented=SigmaPoints.of(ut_params or DEFAULT_UT) if with_ut else None,
     )
-    results, rows = setup.project(settings)
+    (*results, room), rows = setup.project(settings, partial(with_conics, shown=setup.shown))
     splats, opacities = Projected(*results), rows.gather(opacities)
     if settings.antialiased:
         opacities = opacities.where(splats.radii[:, 0] > 0, 0) * splats.compensations
@@ -209,9 +210,9 @@ def rasterization(
     # The tensors in `meta` lie on the path to the image, so that they can keep their gradients.
     shown = dict(zip(Projected._fields[:3], map(setup.shown, splats), strict=False))
     shown["opacities"] = setup.shown(opacities)
-    radii, means2d, depths, opacities = map(setup.per_row, shown.values())
-    factors, conics = through_conics(splats.factors, setup.shown)
-    order = depths.detach() if global_z_order else _offsets(setup, rows).norm(dim=-1)
+    means2d, opacities = setup.per_row(shown["means2d"]), setup.per_row(shown["opacities"])
+    radii, conics = splats.radii, Conics(splats.factors, room)
+    order = splats.depths.detach() if global_z_order else _offsets(setup, rows).norm(dim=-1)
     raster = RasterSettings(
         own_rig.intrinsics.width,
         own_rig.intrinsics.height,
@@ -221,7 +222,7 @@ def rasterization(
         absgrad=absgrad,
     )
     meta = describe(setup, shown, raster, rows)
-    meta["conics"] = Later(conics)
+    meta["conics"] = Later(conics.read)
 
     # The images in `meta` are drawn as the first channels.
     more = {"normals": _normals(setup, radii, rows)} if return_normals else {}
@@ -230,8 +231,10 @@ def rasterization(
     channels, behind = appearance.stack(
         torch.cat([*more.values()], 1) if more else None,
         appearance.colors_of(setup, radii, rows),
-        None if render_mode == "RGB" else depths,
+        None if render_mode == "RGB" else setup.per_row(shown["depths"]),
     )
+    factors = conics.forked_factors() if distributed else splats.factors
+    fork = None if distributed or with_eval3d else conics.fork()
     inputs = RasterInputs(means2d, factors, opacities, channels, behind)
     if with_eval3d:
         raster = replace(raster, footprint=Footprint.RAY, hit_depth=hit_depth)
@@ -247,8 +250,9 @@ def rasterization(
         meta["n_cameras"] = rows.images
 
     leave = partial(stages.leave_absgrad, shown["means2d"])
-    image, alpha = stages.composite(backend, inputs, raster, rows, leave)
-    image, alpha = image.unflatten(0, own_images), alpha.unflatten(0, own_images)
+    image, alpha = stages.composite(backend, inputs, raster, rows, leave, fork)
+    if setup.batch:
+        image, alpha = image.unflatten(0, own_images), alpha.unflatten(0, own_images)
     if more:
         widths = [x.shape[1] for x in more.values()]
         *others, image = stages.split_channels(image, [*widths, image.shape[-1] - sum(widths)])
@@ -262,7 +266,7 @@ _traced = tracer(rasterization)
 @torch.no_grad()
 def _offsets(setup: Setup, rows: Rows) -> Tensor:
     """From each row's camera to its Gaussian, [M, 3]."""
-    return rows.gather(setup.means) - setup.rig.eyes().flatten(0, 1)[rows.image_ids]
+    return rows.gather(setup.means) - setup.rig.eyes(setup.backend).flatten(0, 1)[rows.image_ids]
 
 
 def _normals(setup: Setup, radii: Tensor, rows: Rows) -> Tensor:

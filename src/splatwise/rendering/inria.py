@@ -82,7 +82,7 @@ class GaussianRasterizer(torch.nn.Module):
         (radii, centres, depths, factors, compensations), rows = setup.project(projection)
 
         if means2D is not None and means2D.requires_grad:
-            screen = setup.checker.floats("means2D", means2D, (len(means3D), "D"))[None, :, :2]
+            screen = setup.checker.floats("means2D", means2D, (len(means3D), "D"))[:, :2]
             shifts = rows.gather(screen - screen.detach())
             centres = (
                 centres + shifts * centres.new_tensor([intrinsics.width, intrinsics.height]) / 2
@@ -94,9 +94,7 @@ class GaussianRasterizer(torch.nn.Module):
             colors = self._shaded(setup, shs if dc is None else torch.cat([dc, shs], 1), rows)
         else:
             shape = len(means3D), "D"
-            colors = rows.gather(
-                setup.checker.colors("colors_precomp", colors_precomp, shape)[None]
-            )
+            colors = rows.gather(setup.checker.colors("colors_precomp", colors_precomp, shape))
         behind = setup.checker.floats("bg", given.bg.to(colors.device), (colors.shape[1],))
         if has_depth := given.antialiasing is not None:
             colors = torch.cat([colors, 1 / depths[:, None]], 1)
@@ -117,7 +115,7 @@ class GaussianRasterizer(torch.nn.Module):
         shs = checker.floats("shs", shs, (setup.each[-1], "K", 3))
         eye = checker.floats("campos", given.campos.to(checker.device).flatten(), (3,))
         shading = Shading(checked_degree("sh_degree", given.sh_degree, "shs", shs), as_color=True)
-        harmonics = Harmonics(setup.means, eye[None, None], shs[None])
+        harmonics = Harmonics(setup.means, eye[None, None], shs)
         return stages.shade(setup.backend, harmonics, shading, rows)
 
 

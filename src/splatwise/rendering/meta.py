@@ -1,6 +1,5 @@
 """The `meta` dictionary of a render."""
 
-import functools
 from collections import OrderedDict
 from collections.abc import Callable, Iterator, MutableMapping
 from dataclasses import dataclass
@@ -15,7 +14,7 @@ from splatwise.ops.intersections import isect_offset_encode, list_pairs
 from splatwise.ops.setup import Setup
 
 
-@dataclass(frozen=True)
+@dataclass(slots=True)
 class Later:
     """A value that is built when it is first read."""
 
@@ -58,18 +57,21 @@ def describe(setup: Setup, shown: dict[str, Tensor], raster: RasterSettings, row
     """`shown` holds the per-splat entries, and `raster` and `rows` describe those same splats."""
     grid = TileGrid(rows.images, *raster.grid)
     backend, images, tile_size = setup.backend, setup.images, raster.tile_size
-    means2d, radii, depths = shown["means2d"].detach(), shown["radii"], raster.depths
+    means2d, radii, depths = shown["means2d"], shown["radii"], raster.depths
     versions = _versions(means2d, radii, depths)
+    built: list[Tensor] = []
 
-    @functools.cache
-    def pairs() -> tuple[Tensor, Tensor, Tensor]:
+    def pairs() -> list[Tensor]:
+        if built:
+            return built
         if _versions(means2d, radii, depths) != versions:
             raise RuntimeError(
                 "meta's tile lists are built when first read, from its means2d, radii and depths, "
                 "and one of those has been changed in place; change a clone, or read them first"
             )
         boxes = tile_boxes(means2d.view(-1, 2), radii.view(-1, 2), tile_size, *grid[1:])
-        return list_pairs(backend, boxes, depths, rows.image_ids, grid)
+        built[:] = list_pairs(backend, boxes, depths, rows.image_ids, grid)
+        return built
 
     def offsets() -> Tensor:
         return isect_offset_encode(pairs()[1], *grid).view(*images, grid.down, grid.across)

@@ -130,7 +130,7 @@ class ActivatedSplats:
         surface = "median_depth" in planes or "distortion" in planes
         channels = self._channels(setup, rows, planes)
         if surface or "depth" in planes or not channels:  # alpha alone needs some channel
-            shown = depths if marks is None else rows.gather(marks[None])
+            shown = depths if marks is None else rows.gather(marks)
             channels["depth"] = shown[:, None]  # last, which is where the surface reads it
         widths = [x.shape[1] for x in channels.values()]
         if behind is not None:
@@ -182,7 +182,7 @@ class ActivatedSplats:
         if "color" in planes:
             kept = setup.backend.coefficient_types
             coeffs = checker.floats("sh0 with shN", self._coeffs, (count, "K", 3), keep=kept)
-            harmonics = Harmonics(setup.means, setup.rig.eyes(), coeffs[None])
+            harmonics = Harmonics(setup.means, setup.rig.eyes(setup.backend), coeffs)
             shading = Shading(self._degree, as_color=True)
             channels["color"] = stages.shade(setup.backend, harmonics, shading, rows)
         if "normals" in planes:
@@ -191,9 +191,7 @@ class ActivatedSplats:
             if name not in PLANES:
                 values = self._splats.attributes[name]
                 values = checker.floats(f"attribute {name!r}", values, (count,), (count, "F"))
-                channels[name] = rows.gather(
-                    (values if values.dim() == 2 else values[:, None])[None]
-                )
+                channels[name] = rows.gather(values if values.dim() == 2 else values[:, None])
         return channels
 
     def _normals(self, setup: Setup, rows: Rows) -> Tensor:
@@ -203,7 +201,7 @@ class ActivatedSplats:
         if self._splats.flat:
             normals = axes[..., 2]
         else:
-            shortest = rows.gather(self._splats.log_scales.detach()[None]).argmin(1)
+            shortest = rows.gather(self._splats.log_scales.detach()).argmin(1)
             normals = axes.take_along_dim(shortest[:, None, None], 2).squeeze(2)
         return normals.where((normals * _sight(setup, rows)).sum(-1, keepdim=True) <= 0, -normals)
 
@@ -229,4 +227,4 @@ def _sight(setup: Setup, rows: Rows) -> Tensor:
     """From the camera to each row's Gaussian, [M, 3]. Parallel rays all go along its axis."""
     if setup.rig.intrinsics.lens is LensKind.ORTHO:
         return setup.rig.viewmats[0, :, 2, :3].expand(len(rows), 3)
-    return rows.gather(setup.means) - setup.rig.eyes()[0]
+    return rows.gather(setup.means) - setup.rig.eyes(setup.backend)[0]

@@ -46,9 +46,8 @@ def every_ranks_cameras(setup: Setup, appearance: Appearance) -> Rig:
         )
     rig = setup.rig
     if learns_Ks.any() and not intrinsics.Ks.requires_grad:  # it still owes the others its share
-        rig = replace(
-            rig, intrinsics=replace(intrinsics, Ks=intrinsics.Ks.detach().requires_grad_())
-        )
+        Ks = intrinsics.Ks.detach().requires_grad_()
+        rig = rig._replace(intrinsics=replace(intrinsics, Ks=Ks))
     return rig.map(gather)
 
 

@@ -32,6 +32,7 @@ def run_every_kernel():
     with splatwise.use_backend("cuda"):
         for mode in ("degree 3", "thin surfaces", "2dgs batch of all", "wide fisheye batch of all"):
             run(train_step, scene={"count": 30, "size": (20, 18)}, steps=2, **MODES[mode])
+        splatwise.rasterization(**scene)  # with poses that take no gradient
         _wrapper.adam(*torch.ones(4, 30, 3), torch.arange(30) % 2, 0.1, 0.9, 0.99, 1e-8)
         _wrapper.rasterize_to_indices_in_range(
             *(0, 9, torch.ones(1, 18, 20), meta["means2d"], meta["conics"], meta["opacities"]),

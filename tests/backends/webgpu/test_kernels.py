@@ -3,6 +3,7 @@
 import os
 import subprocess
 import sys
+from unittest.mock import patch
 
 import numpy as np
 import pytest
@@ -76,6 +77,27 @@ def test_in_parts_webgpu_draws_the_same_picture(device, scene):
         parts = WEBGPU.render(scene)
     assert_identical(parts, {name: whole[name] for name in ("image", "alpha")})
     assert_close(parts, whole, 1e-5)
+
+
+@pytest.mark.parametrize("packed", [True, False])
+def test_a_webgpu_render_waits_once_a_stage(device, packed):
+    leaves = WEBGPU.leaves(cloud(400, sh_degree=3))
+    leaves |= {name: leaves[name].detach() for name in ("viewmats", "Ks")}
+    with use_backend("webgpu"):
+        splatwise.rasterization(**leaves)  # which tells how many pairs to expect
+        with patch.object(device, "fetch", wraps=device.fetch) as fetch:
+            splatwise.rasterization(**leaves, packed=packed)[0].sum().backward()
+    assert fetch.call_count == 6  # projection, shading and compositing, both ways
+
+
+def test_the_frame_before_changes_nothing_on_webgpu():
+    """It sizes the next one's lists: too small, too large, or not at all."""
+    results = []
+    for count in (0, 3, 3000):
+        WEBGPU.render(cloud(count, size=(50, 37)))
+        results.append(WEBGPU.render(SCENE))
+    assert_identical(results[1], results[0])
+    assert_identical(results[2], results[0])
 
 
 def test_webgpu_slabs_bound_the_pairs(monkeypatch):

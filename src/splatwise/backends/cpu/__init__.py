@@ -9,12 +9,14 @@ import torch
 from splatwise.backends.cpu import compositing, l1_ssim, pairs, projection, shading, training
 from splatwise.backends.cpu.launch import Kernels
 from splatwise.backends.kernel_backend import KernelBackend, Stages
+from splatwise.core.geometry import eyes_of
 
 _STAGES = Stages(
     cull=projection.cull,
     project=projection.project,
     localize=projection.localize,
     cast_rays=projection.cast_rays,
+    locate_eyes=lambda _, viewmats: eyes_of(viewmats),
     shade=shading.shade,
     composite=compositing.composite,
     trace=compositing.trace,

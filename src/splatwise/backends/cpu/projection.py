@@ -18,12 +18,12 @@ from splatwise.backends.rows import Rows
 from splatwise.core.buffers import empty
 
 
-def cull(kernels: Kernels, scene: Scene, settings: Projection) -> Tensor:
+def cull(kernels: Kernels, scene: Scene, settings: Projection) -> Rows:
     rows = scene.dense_rows()
     kernel, arguments = _launch(scene, settings, rows)
     drawn = empty(rows.images, rows.gaussians, dtype=torch.bool)
     kernels(kernel, **arguments, drawn=drawn)
-    return drawn
+    return Rows.packed(rows.batches, rows.cameras, drawn)
 
 
 def project(kernels: Kernels, scene: Scene, settings: Projection, rows: Rows) -> Stage:

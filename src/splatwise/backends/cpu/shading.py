@@ -9,9 +9,9 @@ from splatwise.core.buffers import empty
 
 
 def shade(kernels: Kernels, inputs: Harmonics, settings: Shading, rows: Rows) -> Stage:
-    stored, channels = inputs.coeffs.shape[2:]
+    stored, channels = inputs.coeffs.shape[1:]
     arguments = inputs._asdict() | vars(settings) | row_arguments(rows)
-    arguments |= {"stored": stored, "channels": channels}
+    arguments |= {"stored": stored, "channels": channels, "mask": settings.flags()}
     colors = empty(len(rows), channels)
     kernels("shade", **arguments, colors=colors)
 

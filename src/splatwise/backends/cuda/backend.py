@@ -19,6 +19,7 @@ class CudaBackend(KernelBackend[Launcher]):
             project=projection.project,
             localize=projection.localize,
             cast_rays=projection.cast_rays,
+            locate_eyes=shading.locate_eyes,
             shade=shading.shade,
             composite=partial(splitting.composite, ordered=ordered),
             trace=splitting.trace,

@@ -1,4 +1,4 @@
-"""Launches `Pack` and `Bin` of `kernels/cuda/bin.h`, and sorts the (splat, tile) pairs.
+"""Launches `Pack`, `Bin` and `Delimit` of `kernels/cuda/bin.h`, and sorts the (splat, tile) pairs.
 
 Splats are sorted by depth before they are listed, so the many pairs need only a stable sort by
 tile: two radix passes at 1080p, where keys of tile and depth would take six.
@@ -6,12 +6,16 @@ tile: two radix passes at 1080p, where keys of tile and depth would take six.
 The lists' length has to be known on the host, which is a render's one wait for the device. Packed
 rows have had that wait already, and it brought a bound; a queued step of training gives a capacity.
 The slots left over then belong to a tile after the last, which nothing draws.
+
+A caller's own lists are in drawing order already. On tiles of our size they are drawn as they are.
 """
+
+import math
 
 import torch
 from torch import Tensor
 
-from splatwise.backends.cuda.launch import Arguments, Launcher, blocks_for, variant
+from splatwise.backends.cuda.launch import Arguments, Launcher, blocks_for, row_starts, variant
 from splatwise.backends.interface import Footprint, RasterInputs, RasterSettings
 from splatwise.backends.rows import Rows
 from splatwise.core.memory import device_memory
@@ -19,6 +23,7 @@ from splatwise.core.memory import device_memory
 MAX_PAIRS = 2**28  # whatever the memory; a picture with more is drawn in parts
 PAIR_BYTES = 36  # its tile and its row, and what sorting them takes
 _SHARE_OF_MEMORY = 1 / 3  # for the pairs of one part
+_KEYS = {torch.int16: "short", torch.int32: "int"}  # the types of a tile's index
 _MAX_SHORT = 2**15 - 1
 _LARGEST_BOUND = 2**26  # pairs, or 2 GB; beyond it, spare slots cost far more than a wait
 
@@ -60,13 +65,18 @@ class Bins:
         self._window = window or range(self.tiles)
 
         self.records = self._pack(inputs, raster)
-        _, self.order = self._sorted(raster.depths)
+        if rows.tile_starts is None:
+            _, self.order = self._sorted(raster.depths)
+        else:  # a row for each entry of a caller's lists
+            self.order = torch.arange(self.count, device=launch.device)
+            if raster.tile_size == TILE and window is None and self.count <= limit:
+                self.slots, self.slot_rows = self.order, self.order.int()
+                self.slot_ends, self.first_pair = self.order + 1, rows.tile_starts.int()
+                return
         capacity = capacity or _bound(raster, rows, limit)
         self.slot_ends, slot_tiles, self.slot_rows = self._list(rows, capacity)
         tiles, self.slots = self._sorted(slot_tiles)
-        every_tile = torch.arange(self.tiles + 1, dtype=tiles.dtype, device=launch.device)
-        self.first_pair = launch.empty(self.tiles + 1, dtype=torch.int32)
-        launch.call(torch.searchsorted, tiles, every_tile, out_int32=True, out=self.first_pair)
+        self.first_pair = self._delimited(tiles)
 
     def arguments(self) -> Arguments:
         """What a `Frame` reads of them."""
@@ -96,22 +106,34 @@ class Bins:
         launch.call(torch.sort, keys, stable=True, out=out)
         return out
 
+    def _delimited(self, sorted_tiles: Tensor) -> Tensor:
+        first_pair = self._launch.empty(self.tiles + 1, dtype=torch.int32)
+        self._launch(
+            *("bin", variant("Delimit", _KEYS[sorted_tiles.dtype]), blocks_for(self.tiles + 1)),
+            count=sorted_tiles.shape[0],
+            tiles=self.tiles,
+            sorted_tiles=sorted_tiles,
+            first_pair=first_pair,
+        )
+        return first_pair
+
     def _list(self, rows: Rows, capacity: int | None) -> tuple[Tensor, Tensor, Tensor]:
         """Where each splat's slots end, then each slot's tile and row."""
         launch = self._launch
-        key, dtype = ("short", torch.int16) if self.tiles <= _MAX_SHORT else ("int", torch.int32)
+        dtype = torch.int16 if self.tiles <= _MAX_SHORT else torch.int32
+        kernel = variant("Bin", self.footprint, self.held, _KEYS[dtype])
         counts = launch.empty(self.count, dtype=torch.int32)
 
         def run(ends: Tensor | None, slot_tiles: Tensor | None, slot_rows: Tensor | None) -> None:
             launch(
-                *("bin", variant("Bin", self.footprint, self.held, key), blocks_for(self.count)),
+                *("bin", kernel, blocks_for(self.count)),
                 count=self.count,
                 across=self.across,
                 down=self.down,
                 first_tile=self._window.start,
                 end_tile=self._window.stop,
                 images=rows.images,
-                starts=rows.device_starts,
+                starts=row_starts(rows),
                 records=self.records,
                 order=self.order,
                 counts=counts,
@@ -134,10 +156,13 @@ class Bins:
 
 
 def _bound(raster: RasterSettings, rows: Rows, limit: int) -> int | None:
-    """It holds only if the caller's tiles, to which boxes are widened, lie within ours."""
-    if rows.most_pairs is None or TILE % raster.tile_size:
-        return None
-    return rows.most_pairs if rows.most_pairs <= min(limit, _LARGEST_BOUND) else None
+    """Of the pairs, if one is known without a wait."""
+    # How many of our tiles one of the caller's can meet, along each axis.
+    met = -(-(TILE - math.gcd(TILE, raster.tile_size) + raster.tile_size) // TILE)
+    bound = rows.most_pairs if met == 1 else None  # as boxes are widened to the caller's tiles
+    if raster.only_tiles is not None:
+        bound = len(rows) * met**2
+    return bound if bound is not None and bound <= min(limit, _LARGEST_BOUND) else None
 
 
 def _family(inputs: RasterInputs, raster: RasterSettings) -> str:

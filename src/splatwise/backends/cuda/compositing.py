@@ -52,7 +52,7 @@ class Frame:
             "width": raster.width,
             "height": raster.height,
             **dict(zip(RasterInputs._fields[3:], inputs[3:], strict=True)),
-            "contributors": integers(len(bins.slots) // 32 + bins.tiles, WARPS),
+            "contributors": integers(bins.slots.shape[0] // 32 + bins.tiles, WARPS),
             "warp_ends": integers(bins.tiles, WARPS),
             "ends": integers(*size),
             "final_transmittances": launch.empty(*size, 1),
@@ -68,7 +68,7 @@ class Frame:
     def backward(self, d_planes: Gradients, reduction: Reduction, ordered: bool) -> Gradients:
         launch, inputs, raster, bins = self._launch, self._inputs, self._raster, self._bins
         footprint, values = _backward_footprint(raster, bins), sums_of(raster, bins.channels)
-        sums = launch.zeros(len(bins.slots) if ordered else bins.count, values)
+        sums = launch.zeros(bins.slots.shape[0] if ordered else bins.count, values)
         d_rays = launch.gradient_buffers(inputs[5:])
         surface = any(d is not None for d in d_planes[2:])
         options = surface, f"Reduction::{reduction.value}", ordered

@@ -25,13 +25,21 @@ from splatwise.backends.intrinsics import Intrinsics, LensKind, as_Ks
 from splatwise.backends.rows import Rows
 
 
-def cull(launch: Launcher, scene: Scene, settings: Projection) -> Tensor:
-    """The tiles under each Gaussian's box in each image, or 0 if it is culled there."""
+def cull(launch: Launcher, scene: Scene, settings: Projection) -> Rows:
+    """The wait for the rows brings a bound on their pairs too, which spares the compositor one."""
     rows = scene.dense_rows()
-    tiles = launch.empty(rows.images, rows.gaussians, dtype=torch.int32)
+    tiles = launch.empty(len(rows), dtype=torch.int32)  # under each box, or 0 if it is culled
     fields = (ProjectedSurfels if settings.surfels else Projected)._fields
     _forward(launch, scene, settings, rows, dict.fromkeys(fields), tiles)
-    return tiles
+    # These are copied ahead of the wait in `nonzero`, so they are here by its end.
+    most_pairs, ends = launch.fetch(tiles.sum()), None
+    if rows.images != 1:
+        ends = launch.fetch(tiles.view(rows.images, rows.gaussians).count_nonzero(1).cumsum(0))
+    ids = tiles.nonzero().view(-1)
+    starts, ids = ((0, *ends().tolist()), ids % rows.gaussians) if ends else ((0, len(ids)), ids)
+    return Rows(
+        rows.batches, rows.cameras, rows.gaussians, starts, ids, rows.device, int(most_pairs())
+    )
 
 
 def project(launch: Launcher, scene: Scene, settings: Projection, rows: Rows) -> Stage:

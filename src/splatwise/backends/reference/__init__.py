@@ -32,13 +32,14 @@ from splatwise.backends.rows import Rows
 from splatwise.backends.state import State, Update
 from splatwise.backends.step import RenderView, Stepper
 from splatwise.backends.tensor_step import Preprocessed, TensorStepper
+from splatwise.core.geometry import eyes_of
 
 
 class ReferenceBackend:
     name = "reference"
     coefficient_types: tuple[torch.dtype, ...] = ()
 
-    def cull(self, scene: Scene, settings: Projection) -> Tensor:
+    def cull(self, scene: Scene, settings: Projection) -> Rows:
         return projection.cull(scene, settings)
 
     def project(self, scene: Scene, settings: Projection, rows: Rows) -> Stage:
@@ -54,6 +55,9 @@ class ReferenceBackend:
     def cast_rays(self, intrinsics: Intrinsics) -> Tensor:
         with torch.no_grad():
             return intrinsics.row_lenses().rays(intrinsics.pixel_centres())
+
+    def locate_eyes(self, viewmats: Tensor) -> Tensor:
+        return eyes_of(viewmats)
 
     def shade(self, inputs: Harmonics, settings: Shading, rows: Rows) -> Stage:
         return _traced(lambda *x: [harmonics.shade(Harmonics(*x), settings, rows)], inputs)

@@ -11,7 +11,7 @@ from splatwise.core.harmonics import basis
 def shade(inputs: Harmonics, shading: Shading, rows: Rows) -> Tensor:
     eyes = inputs.eyes.flatten(0, 1).index_select(0, rows.image_ids)
     offsets = rows.gather(inputs.means) - eyes
-    coeffs = rows.gather(inputs.coeffs[:, :, : (shading.degree + 1) ** 2])
+    coeffs = rows.gather(inputs.coeffs[:, : (shading.degree + 1) ** 2])
 
     # A row that is not finite comes out NaN, which the compositor skips, and passes no gradient.
     finite = coeffs.isfinite().flatten(1).all(-1) & offsets.isfinite().all(-1)
@@ -21,4 +21,5 @@ def shade(inputs: Harmonics, shading: Shading, rows: Rows) -> Tensor:
     if shading.as_color:
         values = (values + 0.5).relu()
     values = values.where(finite[:, None], torch.nan)
-    return values if shading.mask is None else values.where(shading.mask[:, None], 0)
+    mask = shading.flags()
+    return values if mask is None else values.where(mask[:, None], 0)

@@ -43,9 +43,10 @@ class _Spread(NamedTuple):
 
 
 @torch.no_grad()
-def cull(scene: Scene, settings: Projection) -> Tensor:
+def cull(scene: Scene, settings: Projection) -> Rows:
     rows = scene.dense_rows()
-    return _drawn(scene, settings, rows).view(rows.images, rows.gaussians)
+    drawn = _drawn(scene, settings, rows).view(rows.images, rows.gaussians)
+    return Rows.packed(rows.batches, rows.cameras, drawn)
 
 
 def project(scene: Scene, settings: Projection, rows: Rows) -> Sequence[Tensor]:

@@ -30,10 +30,10 @@ def preprocess(state: State, view: RenderView) -> Preprocessed:
     means, quats, scales = own["means"], own["quats"], own["scales"].exp()
     opacities = sigmoid(own["opacities"])
 
-    scene = Scene(means[None], quats[None], scales[None], None, viewmat[None, None])
+    scene = Scene(means, quats, scales, None, viewmat[None, None])
     settings = replace(view.projection, intrinsics=replace(view.projection.intrinsics, Ks=Ks))
     if not settings.surfels:
-        settings = replace(settings, opacities=opacities.detach()[None])
+        settings = replace(settings, opacities=opacities.detach())
     rows = scene.dense_rows()
     radii, means2d, depths, shapes, compensations = projection.project(scene, settings, rows)
     drawn = radii[:, 0] > 0
@@ -42,9 +42,7 @@ def preprocess(state: State, view: RenderView) -> Preprocessed:
 
     coeffs = torch.cat([own["sh0"], own["shN"]], 1)
     shading = Shading(view.degree, as_color=True, mask=drawn)
-    channels = [
-        harmonics.shade(Harmonics(means[None], eye[None, None], coeffs[None]), shading, rows)
-    ]
+    channels = [harmonics.shade(Harmonics(means, eye[None, None], coeffs), shading, rows)]
     if view.channels.normals:
         axes = quat_to_rotmat(quats.where(drawn[:, None], 1))
         normals = axes.take_along_dim(scales.argmin(1)[:, None, None], 2)[..., 0]

@@ -36,22 +36,23 @@ class WebGpuBackend:
 
     def __init__(self, device: Device) -> None:
         self.name = f"webgpu:{device.adapter.index}"
-        self.device = device
+        self.device, self._forecast = device, compositing.Forecast()
         self.photos = DevicePhotos(partial(upload, device), int(PHOTO_SHARE * self.memory()))
 
-    def cull(self, scene: Scene, settings: Projection) -> Tensor:
-        rows = scene.dense_rows()
-        (radii, *_), _ = projection.project(self.device, scene, settings, rows)
-        return (radii[:, 0] > 0).view(rows.images, rows.gaussians)
+    def cull(self, scene: Scene, settings: Projection) -> Rows:
+        return projection.cull(self.device, scene, settings)
 
     def project(self, scene: Scene, settings: Projection, rows: Rows) -> Stage:
         return projection.project(self.device, scene, settings, rows)
+
+    def locate_eyes(self, viewmats: Tensor) -> Tensor:
+        return shading.locate_eyes(viewmats)
 
     def shade(self, inputs: Harmonics, settings: Shading, rows: Rows) -> Stage:
         return shading.shade(self.device, inputs, settings, rows)
 
     def composite(self, inputs: RasterInputs, raster: RasterSettings, rows: Rows) -> Stage:
-        return compositing.composite(self.device, inputs, raster, rows)
+        return compositing.composite(self.device, self._forecast, inputs, raster, rows)
 
     def list_pairs(self, boxes: Tensor, keys: Tensor, grid: TileGrid) -> tuple[Tensor, Tensor]:
         return pairs.list_pairs(boxes, keys, grid)  # these keys have 64 bits, which WGSL lacks

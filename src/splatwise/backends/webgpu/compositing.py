@@ -1,86 +1,116 @@
 """Compositing torch's tensors: an image at a time, in as many parts as the device's limits ask."""
 
+from dataclasses import dataclass
+
+import numpy as np
 import torch
 from torch import Tensor
 
 from splatwise.backends.interface import Gradients, RasterInputs, RasterSettings, Stage
 from splatwise.backends.rows import Rows
-from splatwise.backends.webgpu.binning import SPLAT_WORDS, TILE, SplatChunk, Window
-from splatwise.backends.webgpu.device import Device
+from splatwise.backends.webgpu.binning import SPLAT_WORDS, TILE, SplatChunk, Window, pair_limit
+from splatwise.backends.webgpu.buffers import Buffer
+from splatwise.backends.webgpu.device import Commands, Device
 from splatwise.backends.webgpu.frame import SHAPE_WORDS, Frame, most_pixels
 from splatwise.backends.webgpu.shaders import LANES, groups_for, kernel
 from splatwise.backends.webgpu.sorting import sort
-from splatwise.backends.webgpu.tensors import column_sums, columns, download, spans, upload
+from splatwise.backends.webgpu.tensors import (
+    Array,
+    as_array,
+    column,
+    column_sums,
+    download_into,
+    spans,
+)
 
 _PACK = kernel("pack.wgsl", "pack", LANES=LANES)
+_ROW_WORDS = 9  # that it reads of a splat
+# The columns of a row's gradient, for the first fields of `RasterInputs`.
+_GRADIENTS, _ABSGRADS = (slice(0, 2), slice(2, 5), 5, slice(SHAPE_WORDS, None)), slice(6, 8)
+_HEADROOM = 1.5  # of a capacity, over the forecast
 
 
-def composite(device: Device, inputs: RasterInputs, raster: RasterSettings, rows: Rows) -> Stage:
+@dataclass
+class Forecast:
+    """The last frame's pairs. With room for some more, the next need not wait to count its own."""
+
+    pairs: int = 0
+
+
+class _Sized:
+    """`Commands` that give lists a capacity."""
+
+    def __init__(self, device: Device, capacity: int) -> None:
+        self.limits, self._capacity = device.limits, capacity
+        self.empty, self.zeros, self.run = device.empty, device.zeros, device.run
+
+    def room_for(self, count: Buffer) -> int:
+        return self._capacity
+
+
+def composite(
+    device: Device, forecast: Forecast, inputs: RasterInputs, raster: RasterSettings, rows: Rows
+) -> Stage:
     channels, size = inputs.colors.shape[1], (rows.images, raster.height, raster.width)
-    empty, zeros = inputs.colors.new_empty, inputs.colors.new_zeros
-    images, final_transmittances = empty(*size, channels), empty(*size, 1)
-    measures = [empty(*size, 1), empty(*size, 1)] if raster.surface else []
-    backgrounds = inputs.backgrounds
-    backgrounds = zeros(rows.images, channels) if backgrounds is None else backgrounds
-    drawn = []
+    depths = [channels, 1, 1, 1] if raster.surface else [channels, 1]
+    planes = [np.empty((*size, depth), np.float32) for depth in depths]
+    backgrounds, drawn = inputs.backgrounds, []
     for index, span in enumerate(rows.spans):
         dealt = _dealt(device, raster, span, channels)
         chunks = [pack(device, inputs, raster, chosen) for chosen in dealt]
-        behind = backgrounds[index].tolist()
-        windows = _windows(device, raster, channels)
-        frames = [Frame(device, chunks, x, behind, raster.surface) for x in windows]
-        for frame in frames:
-            buffers = [frame.draw(), frame.final_transmittances]
-            buffers += [frame.distortion, frame.median] if raster.surface else []
-            for planes, buffer in zip(
-                (images, final_transmittances, *measures), buffers, strict=True
-            ):
-                part = _under(frame.window, planes[index])
-                part.copy_(download(device, buffer, *part.shape))
+        behind = [0.0] * channels if backgrounds is None else backgrounds[index].tolist()
+        frames = [
+            _drawn(device, forecast, chunks, window, behind, [x[index] for x in planes])
+            for window in _windows(device, raster, channels)
+        ]
         drawn.append((dealt, chunks, frames))
-    final_transmittances.abs_()
+    final_transmittances = np.abs(planes[1])
+    np.subtract(1, final_transmittances, out=planes[1])
 
     def pullback(
         d_images: Tensor | None, d_alphas: Tensor | None, *d_measures: Tensor | None
     ) -> Gradients:
-        d_images = zeros(*size, channels) if d_images is None else d_images
-        d_transmittances = zeros(*size, 1) if d_alphas is None else -d_alphas
-        d_backgrounds = None
-        if inputs.backgrounds is not None:
-            d_transmittances += (d_images * backgrounds[:, None, None]).sum(-1, keepdim=True)
-            if inputs.backgrounds.requires_grad:
-                d_backgrounds = column_sums(
-                    (d_images * final_transmittances).flatten(1, 2).transpose(0, 1)
-                )
+        d_images = inputs.colors.new_zeros(*size, channels) if d_images is None else d_images
+        d_transmittances, d_backgrounds = None if d_alphas is None else -d_alphas, None
+        if backgrounds is not None:
+            behind = (d_images * backgrounds[:, None, None]).sum(-1, keepdim=True)
+            d_transmittances = behind if d_transmittances is None else d_transmittances + behind
+            if backgrounds.requires_grad:
+                shares = d_images * torch.from_numpy(final_transmittances)
+                d_backgrounds = column_sums(shares.flatten(1, 2).transpose(0, 1))
 
         width = SHAPE_WORDS + channels
-        table = empty(len(rows), width)
+        table = np.empty((len(rows), width), np.float32)
         for index, (dealt, chunks, frames) in enumerate(drawn):
             sums = [device.zeros(len(chunk.order) * width) for chunk in chunks]
             for frame in frames:
                 d_image, d_transmittance, *d_surface = (
-                    x if x is None else upload(device, _under(frame.window, x[index]))
+                    x if x is None else device.upload(_under(frame.window, as_array(x)[index]))
                     for x in (d_images, d_transmittances, *d_measures)
                 )
                 assert d_image is not None
                 frame.backward(d_image, d_transmittance, raster.absgrad, sums, *d_surface)
             for chosen, buffer in zip(dealt, sums, strict=True):
-                table[chosen] = download(device, buffer, len(buffer) // width, width)
-        d_means2d, d_factors, d_opacities, absgrads, d_colors = columns(table, 2, 3, 1, 2, channels)
-        d_inputs = d_means2d, d_factors, d_opacities[:, 0], d_colors, d_backgrounds, None, None
-        return *d_inputs, absgrads if raster.absgrad else None
+                table[chosen] = device.download(buffer).reshape(-1, width)
+        absgrads = column(table, _ABSGRADS) if raster.absgrad else None
+        return *(column(table, x) for x in _GRADIENTS), d_backgrounds, None, None, absgrads
 
-    return [images, 1 - final_transmittances, *measures], pullback
+    return [*map(torch.from_numpy, planes)], pullback
 
 
 def pack(
-    device: Device, inputs: RasterInputs, raster: RasterSettings, chosen: slice | Tensor
+    device: Device, inputs: RasterInputs, raster: RasterSettings, chosen: slice | Array
 ) -> SplatChunk:
-    fields = inputs.means2d, inputs.opacities, raster.depths, inputs.shapes
-    table = torch.column_stack([x[chosen] for x in fields])
     bounds = raster.only_tiles if raster.radii is None else raster.radii
     assert bounds is not None
-    count, colors = len(table), upload(device, inputs.colors[chosen])
+    means2d, shapes, opacities, colors, depths, boxes = (
+        as_array(x)[chosen] for x in (*inputs[:4], raster.depths, bounds)
+    )
+    count = len(means2d)
+    table = np.empty((count, _ROW_WORDS), np.float32)
+    table[:, :2], table[:, 2], table[:, 3], table[:, 4:7] = means2d, opacities, depths, shapes
+    table.view(np.int32)[:, 7:] = boxes
+    on_device = device.upload(colors)
     splats, keys = device.empty(count * SPLAT_WORDS), device.empty(count)
     device.run(
         _PACK,
@@ -90,23 +120,53 @@ def pack(
         channels=inputs.colors.shape[1],
         tile_size=raster.tile_size,
         confined=raster.radii is None,
-        rows=upload(device, torch.nn.functional.pad(table, (0, 1))),
-        bounds=upload(device, bounds[chosen]),
-        colors=colors,
+        rows=device.upload(table),
+        colors=on_device,
         splats=splats,
         keys=keys,
     )
-    return SplatChunk(splats, colors, sort(device, keys)[1])
+    return SplatChunk(splats, on_device, sort(device, keys)[1])
+
+
+def _drawn(
+    device: Device,
+    forecast: Forecast,
+    chunks: list[SplatChunk],
+    window: Window,
+    background: list[float],
+    planes: list[Array],  # of the image, whose window it fills
+) -> Frame:
+    """After one wait, or after more if the forecast was too low."""
+    surface = len(planes) > 2
+
+    def draw(commands: Commands) -> tuple[Frame, int]:
+        frame = Frame(commands, chunks, window, background, surface)
+        buffers = [frame.draw(), frame.final_transmittances]
+        buffers += [frame.distortion, frame.median] if surface else []
+        parts = [(_under(window, x), buffer) for x, buffer in zip(planes, buffers, strict=True)]
+        listed = np.zeros(2, np.uint32)
+        if frame.listed is not None and len(chunks[0].order):
+            parts.append((listed.view(np.float32), frame.listed))
+        download_into(device, parts)
+        return frame, int(listed[1])
+
+    capacity = min(int(_HEADROOM * forecast.pairs), pair_limit(device))
+    hopeful = capacity and len(chunks) == 1 and len(chunks[0].order)
+    frame, pairs = draw(_Sized(device, capacity) if hopeful else device)
+    if hopeful and pairs > capacity:
+        frame, pairs = draw(device)
+    forecast.pairs = pairs
+    return frame
 
 
 def _dealt(
     device: Device, raster: RasterSettings, span: slice, channels: int
-) -> list[slice | Tensor]:
+) -> list[slice | Array]:
     """An image's rows as chunks. More rows than fit in one are sorted here, and cut by depth."""
     most = max(device.limits.words // (SHAPE_WORDS + channels), 1)
     if span.stop - span.start <= most:
         return [span]
-    return [*(span.start + raster.depths[span].argsort(stable=True)).split(most)]
+    return [x.numpy() for x in (span.start + raster.depths[span].argsort(stable=True)).split(most)]
 
 
 def _windows(device: Device, raster: RasterSettings, channels: int) -> list[Window]:
@@ -119,5 +179,6 @@ def _windows(device: Device, raster: RasterSettings, channels: int) -> list[Wind
     ]
 
 
-def _under(window: Window, image: Tensor) -> Tensor:
-    return image.narrow(0, window.top, window.height).narrow(1, window.left, window.width)
+def _under(window: Window, image: Array) -> Array:
+    left, top, width, height = window
+    return image[top : top + height, left : left + width]

@@ -3,42 +3,52 @@
 from collections.abc import Iterator
 from typing import NamedTuple
 
-import torch
-from torch import Tensor
+import numpy as np
 
 from splatwise.backends.rows import Rows
 from splatwise.backends.webgpu.buffers import Buffer
 from splatwise.backends.webgpu.device import Device
-from splatwise.backends.webgpu.tensors import spans, upload
+from splatwise.backends.webgpu.tensors import Array, spans
+
+
+class Page(NamedTuple):
+    images: range  # those of its batch
+    ids: slice  # within that batch
+    gaussians: slice  # among those of all batches
 
 
 class PageView(NamedTuple):
     """The rows in which one camera sees a page."""
 
-    camera: tuple[int, int]  # its batch, and its place in that
+    image: int
     rows: slice
-    ids: Buffer  # each row's Gaussian within the page, or -1
+    ids: Buffer | None  # each row's Gaussian within the page, or -1; None if they are all in turn
 
 
-class Page(NamedTuple):
-    gaussians: tuple[int, slice]  # an index into [B, N]
-    sightings: Iterator[PageView]
+def pages(device: Device, rows: Rows, words: int) -> list[Page]:
+    """For buffers of up to so many words a Gaussian."""
+    C, N = rows.cameras, rows.gaussians
+    return [
+        Page(range(b * C, (b + 1) * C), ids, slice(b * N + ids.start, b * N + ids.stop))
+        for b in range(rows.batches)
+        for ids in spans(N, device.limits.words // words)
+    ]
 
 
-def pages(device: Device, rows: Rows, words: int, live: Tensor | None = None) -> Iterator[Page]:
-    """For buffers of up to so many words a Gaussian. Rows that are not `live` [M] have no id."""
-    images = rows.spans
-
-    def sightings(batch: int, page: slice) -> Iterator[PageView]:
-        for camera in range(rows.cameras):
-            image = images[batch * rows.cameras + camera]
-            ends = torch.tensor([page.start, page.stop])
-            first, end = torch.searchsorted(rows.gaussian_ids[image], ends).tolist()
-            span = slice(image.start + first, image.start + end)
-            ids = (rows.gaussian_ids[span] - page.start).int()
-            ids = ids if live is None else ids.where(live[span], -1)
-            yield PageView((batch, camera), span, upload(device, ids))
-
-    for batch in range(rows.batches):
-        for page in spans(rows.gaussians, device.limits.words // words):
-            yield Page((batch, page), sightings(batch, page))
+def views_of(
+    device: Device, page: Page, rows: Rows, live: Array | None = None
+) -> Iterator[PageView]:
+    """Rows that are not `live` [M] have no id."""
+    for image in page.images:
+        start, first, end = rows.starts[image], page.ids.start, page.ids.stop
+        ids = None
+        if rows.packed_ids is not None:
+            seen = rows.packed_ids.numpy()[start : rows.starts[image + 1]]
+            first, end = seen.searchsorted([first, end]).tolist()
+            ids = seen[first:end].astype(np.int32) - page.ids.start
+        span = slice(start + first, start + end)
+        if live is not None:
+            ids = np.where(
+                live[span], np.arange(end - first, dtype=np.int32) if ids is None else ids, -1
+            )
+        yield PageView(image, span, ids if ids is None else device.upload(ids))

@@ -1,60 +1,69 @@
-"""Launches `kernels/wgsl/shade.wgsl`."""
+"""Launches `kernels/wgsl/shade.wgsl`. What it uploads stays there for the backward pass."""
 
 from typing import Any
 
+import numpy as np
 import torch
 from torch import Tensor
 
 from splatwise.backends.interface import Gradients, Harmonics, Shading, Stage
 from splatwise.backends.rows import Rows
 from splatwise.backends.webgpu.device import Device
-from splatwise.backends.webgpu.pages import PageView, pages
+from splatwise.backends.webgpu.pages import pages, views_of
 from splatwise.backends.webgpu.shaders import LANES, groups_for, kernel
-from splatwise.backends.webgpu.tensors import column_sums, download, upload
+from splatwise.backends.webgpu.tensors import as_array, download_into, summed
+from splatwise.core.geometry import eyes_of
 
 
 def shade(device: Device, inputs: Harmonics, settings: Shading, rows: Rows) -> Stage:
-    used, channels = (settings.degree + 1) ** 2, inputs.coeffs.shape[3]
-    coeffs, words = inputs.coeffs[:, :, :used], max(used * channels, 3)
+    means, eyes, coeffs = map(as_array, inputs)
+    used, channels = (settings.degree + 1) ** 2, coeffs.shape[2]
     forward, backward = (
         kernel("shade.wgsl", entry, LANES=LANES, USED=used) for entry in ("shade", "shade_backward")
     )
+    live = None if settings.mask is None else as_array(settings.mask)
+    if settings.radii is not None:
+        live = as_array(settings.radii)[:, 0] > 0
 
-    def page_arguments(page: tuple[int, slice]) -> dict[str, Any]:
-        buffers = {"means": inputs.means[page], "coeffs": coeffs[page]}
-        return {name: upload(device, x) for name, x in buffers.items()} | {"channels": channels}
-
-    def row_arguments(seen: PageView) -> dict[str, Any]:
-        eye = [*inputs.eyes[seen.camera].tolist(), 0]
-        return {"eye": eye, "count": len(seen.ids), "ids": seen.ids}
-
-    colors = coeffs.new_empty(len(rows), channels)
-    for page, sightings in pages(device, rows, words, settings.mask):
-        given = page_arguments(page) | {"as_color": settings.as_color}
-        for seen in sightings:
-            count, shaded = len(seen.ids), device.zeros(len(seen.ids) * channels)
-            device.run(forward, groups_for(count), **given, **row_arguments(seen), colors=shaded)
-            colors[seen.rows] = download(device, shaded, count, channels)
+    colors, shaded = np.empty((len(rows), channels), np.float32), []
+    for page in pages(device, rows, max(used * channels, 3)):
+        given: dict[str, Any] = {"channels": channels, "as_color": settings.as_color}
+        given["means"] = device.upload(means[page.gaussians])
+        given["coeffs"] = device.upload(coeffs[page.gaussians, :used])
+        views: list[tuple[int, slice, dict[str, Any]]] = []
+        for image, span, ids in views_of(device, page, rows, live):
+            count, eye = span.stop - span.start, [*eyes.reshape(-1, 3)[image].tolist(), 0]
+            room = device.empty(count * channels)
+            arguments = given | {"eye": eye, "count": count, "ids": ids, "colors": room}
+            device.run(forward, groups_for(count), **arguments)
+            views.append((image, span, arguments))
+        download_into(device, [(colors[span], x["colors"]) for _, span, x in views])
+        shaded.append((page.gaussians, views))
 
     def pullback(d_colors: Tensor | None) -> Gradients:
         if d_colors is None:
             return [None] * len(inputs)
-        d_colors = d_colors.where(colors > 0 if settings.as_color else colors.isfinite(), 0)
-        live = d_colors.any(1) if settings.mask is None else d_colors.any(1) & settings.mask
-        d_means, d_eyes, d_coeffs = map(torch.zeros_like, inputs)
-        for page, sightings in pages(device, rows, words, live):
-            parts = {"d_means": d_means[page], "d_coeffs": d_coeffs[:, :, :used][page]}
-            sums = {name: device.zeros(x.numel()) for name, x in parts.items()}
-            given = page_arguments(page) | sums
-            for seen in sightings:
-                groups = groups_for(len(seen.ids))
-                d_offsets, d = device.empty(4 * groups), upload(device, d_colors[seen.rows])
-                arguments = given | row_arguments(seen)
-                device.run(backward, groups, **arguments, d_colors=d, d_offsets=d_offsets)
+        d_means, d_eyes, d_coeffs = (np.zeros(x.shape, np.float32) for x in (means, eyes, coeffs))
+        for gaussians, views in shaded:
+            parts = {"d_means": d_means[gaussians], "d_coeffs": d_coeffs[gaussians, :used]}
+            sums = {name: device.zeros(x.size) for name, x in parts.items()}
+            for image, span, arguments in views:
+                groups = groups_for(arguments["count"])
+                shares, d = device.empty(4 * groups), device.upload(as_array(d_colors)[span])
+                device.run(backward, groups, **arguments, **sums, d_colors=d, d_offsets=shares)
                 if inputs.eyes.requires_grad:
-                    d_eyes[seen.camera] -= column_sums(download(device, d_offsets, groups, 4))[:3]
-            for name, x in parts.items():
-                x.copy_(download(device, sums[name], *x.shape))
-        return d_means, d_eyes, d_coeffs
+                    d_eyes.reshape(-1, 3)[image] -= summed(device, shares, 4)[:3]
+            download_into(device, [(parts[name], sums[name]) for name in parts])
+        return [*map(torch.from_numpy, (d_means, d_eyes, d_coeffs))]
 
-    return [colors], pullback
+    return [torch.from_numpy(colors)], pullback
+
+
+def locate_eyes(viewmats: Tensor) -> Tensor:
+    """On the host, as they are parameters of a launch."""
+    try:
+        inverses = np.linalg.inv(as_array(viewmats).astype(np.float64))
+    except np.linalg.LinAlgError:
+        return eyes_of(viewmats)  # which spoils only the singular ones
+    with np.errstate(over="ignore"):
+        return torch.from_numpy(inverses[..., :3, 3].astype(np.float32))

@@ -1,10 +1,17 @@
 """Between torch's tensors on the CPU and the device's buffers."""
 
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
 import torch
+from numpy.typing import NDArray
 from torch import Tensor
 
 from splatwise.backends.webgpu.buffers import Buffer
 from splatwise.backends.webgpu.device import Device
+
+Array = NDArray[Any]
 
 _LARGEST = torch.finfo(torch.float32).max
 
@@ -12,6 +19,11 @@ _LARGEST = torch.finfo(torch.float32).max
 def finite32(number: float) -> float:
     """Within float32's finite range."""
     return min(max(number, -_LARGEST), _LARGEST)
+
+
+def as_array(tensor: Tensor) -> Array:
+    """For the bookkeeping around a launch, where torch's operations cost several times as much."""
+    return tensor.numpy(force=True)
 
 
 def upload(device: Device, tensor: Tensor) -> Buffer:
@@ -24,9 +36,27 @@ def download(device: Device, buffer: Buffer, *shape: int) -> Tensor:
     return torch.from_numpy(device.download(buffer).reshape(shape))
 
 
+def download_into(device: Device, parts: Sequence[tuple[Array, Buffer]]) -> None:
+    """Fill each array from its buffer, after one wait."""
+    fetched = device.fetch(*(buffer for _, buffer in parts))()
+    for (array, _), values in zip(parts, fetched, strict=True):
+        array[...] = values.reshape(array.shape)
+
+
+def summed(device: Device, shares: Buffer, width: int) -> Array:
+    """The sum of the workgroups' shares, [width]."""
+    total: Array = device.download(shares).reshape(-1, width).sum(0, np.float64)
+    return total.astype(np.float32)
+
+
 def columns(table: Tensor, *widths: int) -> list[Tensor]:
     """The last axis cut up, into tensors of their own."""
     return [x.clone(memory_format=torch.contiguous_format) for x in table.split(widths, -1)]
+
+
+def column(table: Array, place: int | slice) -> Tensor:
+    """One or several, as a tensor of its own."""
+    return torch.from_numpy(table[:, place].copy())
 
 
 def column_sums(rows: Tensor) -> Tensor:

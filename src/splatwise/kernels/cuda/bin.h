@@ -60,7 +60,7 @@ struct Bin : Kernel {
   int64 count;
   int images, across, down;
   int first_tile, end_tile;  // the window, among all the images' tiles
-  const int64* starts;       // each image's first row
+  const int64* starts;       // each image's first row; null for one image
   const Record<Footprint, kHeld>* records;
   const int64* order;  // the rows by depth; the next two are in this order
   int* counts;
@@ -96,6 +96,19 @@ struct Bin : Kernel {
       });
     }
     if (!slot_ends) counts[rank] = listed;
+  }
+};
+
+// A thread for each tile, and for the one after the last.
+template <class Tile>
+struct Delimit : Kernel {
+  int64 count, tiles;
+  const Tile* sorted_tiles;  // of `count` slots
+  int* first_pair;
+
+  SW_INLINE void run() const {
+    const int64 tile = global_id();
+    if (tile <= tiles) first_pair[tile] = first_above(sorted_tiles, 0, count, tile - 1);
   }
 };
 

@@ -3,6 +3,7 @@
 //   Pack           makes each splat's record
 //   Bin            counts, and then lists, the tiles that each splat reaches, nearest splat first.
 //                  A stable sort by tile follows. A pair's place before that sort is its `slot`.
+//   Delimit        finds where each tile's list starts
 //   Blend          draws a tile with a block, as eight warps of 8x4 pixels
 //   BlendBackward  walks each warp's contributors from the back, and sums over its pixels
 //   AddSlots       in the fixed-order mode, adds each splat's slots in order

@@ -10,6 +10,27 @@
 
 namespace splatwise {
 
+// A thread for each camera. Its eye is in the last column of its pose's inverse, by Cramer's rule.
+struct LocateEyes : Kernel {
+  int64 count;
+  const float* viewmats;
+  float* eyes;
+
+  SW_INLINE void run() const {
+    if (global_id() >= count) return;
+    const Floats<16> m = load<16>(viewmats, global_id());
+    auto volume = [&](int a, int b, int c) {  // of these columns of the first three rows
+      auto area = [&](int i, int j) {
+        return double(m[4 + i]) * m[8 + j] - double(m[4 + j]) * m[8 + i];
+      };
+      return m[a] * area(b, c) - m[b] * area(a, c) + m[c] * area(a, b);
+    };
+    const double x = -volume(1, 2, 3), y = volume(0, 2, 3), z = -volume(0, 1, 3);
+    const double whole = m[12] * x + m[13] * y + m[14] * z + m[15] * volume(0, 1, 2);
+    store(eyes, global_id(), Floats<3>{float(x / whole), float(y / whole), float(z / whole)});
+  }
+};
+
 template <class Coeff, int kDegree, int kGroup>
 struct Harmonics : RowKernel {
   static constexpr int kUsed = (kDegree + 1) * (kDegree + 1);
@@ -47,11 +68,13 @@ struct Harmonics : RowKernel {
 template <class Coeff, int kDegree, int kGroup>
 struct Shade : Harmonics<Coeff, kDegree, kGroup> {
   const bool* mask;
+  const int* radii;  // either may hide rows
 
   SW_INLINE void run() const {
     this->own_row([&](const Row& r) {
       float* color = this->colors + r.index * this->depth();
-      const bool shown = !mask || mask[r.index], finite = shown && shade(r, color);
+      const bool shown = (!mask || mask[r.index]) && (!radii || radii[2 * r.index] > 0);
+      const bool finite = shown && shade(r, color);
       this->shaded[r.index] = finite;
       // A row that is not finite comes out NaN, which the compositor skips.
       for (int c = 0; !finite && c < this->depth(); ++c) color[c] = shown ? from_bits(~0u) : 0.0f;

@@ -1,7 +1,8 @@
-// Projection into one camera, a row to a lane. No two rows of a dispatch share a Gaussian, and
-// cameras take turns, so the backward pass adds to a Gaussian's gradient without atomics.
+// Projection into one camera, a Gaussian to a lane, and backward a row. No two rows of a dispatch
+// share a Gaussian, and cameras take turns, so a Gaussian's gradient is added to without atomics.
 #include "lanes.wgsl"
 #include "math/projection.wgsl"
+#include "rows.wgsl"
 
 struct Params {
   count: u32,
@@ -10,7 +11,6 @@ struct Params {
 
 // The mean, then the quaternion and scales or else the upper triangle of COVARS, then the opacity.
 var<storage, read> gaussians: array<array<f32, 11>>;
-var<storage, read> ids: array<i32>;  // each row's Gaussian; negative if it is to be passed over
 
 struct Seen {
   ewa: Ewa,
@@ -37,7 +37,7 @@ var<storage, read_write> projected: array<array<f32, 9>>;
 fn project(@builtin(workgroup_id) id: vec3u, @builtin(local_invocation_index) lane: u32) {
   let i = group_index(id) * LANES + lane;
   if i >= params.count { return; }
-  let g = gaussians[ids[i]];
+  let g = gaussians[i];
   let seen = see(g);
   let e = seen.ewa;
   let s = seen.screen;
@@ -85,7 +85,13 @@ fn pull_back(gaussian: i32, d: array<f32, 7>) -> EwaGradient {
 fn project_backward(@builtin(workgroup_id) id: vec3u, @builtin(local_invocation_index) lane: u32) {
   let i = group_index(id) * LANES + lane;
   var d = EwaGradient();
-  if i < params.count && ids[i] >= 0 { d = pull_back(ids[i], d_projected[i]); }
+  if i < params.count {
+    let given = d_projected[i];
+    if any_nonzero(vec4f(given[0], given[1], given[2], given[3]))
+        || any_nonzero(vec4f(given[4], given[5], given[6], 0)) {
+      d = pull_back(gaussian_of(i), given);
+    }
+  }
 #unroll k 3
   let sum = sum_over_lanes(lane, d.view[k]);
   if lane == 0 { d_views[3 * group_index(id) + k] = sum; }
