@@ -62,6 +62,7 @@ class Memory(TorchDispatchMode):
     def __init__(self):
         super().__init__()
         self.waits, self.unordered = [], []  # the operations' names
+        self.operations = []  # all those on the device
         self.crossed = 0  # bytes copied to or from the host
         self.allocations = 0  # operations that made a tensor of their own
 
@@ -78,6 +79,7 @@ class Memory(TorchDispatchMode):
             return operation(*arguments, **keywords)
 
         name = operation.overloadpacket.__name__.rstrip("_")
+        self.operations.append(name)
         if name == "copy":
             lands = isinstance(arguments[0], Remote)
             reads, queued = isinstance(arguments[1], Remote), any(arguments[2:])

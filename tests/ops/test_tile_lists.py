@@ -10,34 +10,14 @@ import torch
 import splatwise
 from splatwise.backends.cpu import compositing
 from splatwise.backends.cuda import binning
-from tests.harness import EXACT, assert_close, draw, gradients, weighted_sum, without
+from tests.harness import EXACT, assert_close, without
 from tests.modes import in_mode
+from tests.ops.lists import listed, run
 from tests.scenes import Dice, cloud, pile
 from tests.support import require
 
 SCENE = cloud(40, 2, batch=(2,), size=(37, 21), per_camera=True, backgrounds=True)
 SCENE |= {"tile_size": 11, "packed": False}
-
-
-def listed(scene):
-    """What a render found, as arguments for the single operations."""
-    with torch.no_grad():
-        _, meta = draw(scene)
-    arguments = {"image_width": meta["width"], "image_height": meta["height"]}
-    names = ["means2d", "conics", "ray_transforms", "opacities", "normals"]
-    names += ["tile_size", "isect_offsets", "flatten_ids"]
-    return arguments | {name: meta[name] for name in names if name in meta}, meta
-
-
-def run(backend, function, arguments):
-    leaves = backend.leaves(arguments)
-    with splatwise.use_backend(backend.name):
-        outputs = function(**leaves)
-    weighted_sum(*outputs).backward()
-    results = dict(enumerate(outputs)) | gradients(leaves)
-    if leaves.get("absgrad"):
-        results["absgrad"] = leaves["means2d"].absgrad
-    return {name: x.detach().cpu() for name, x in results.items()}
 
 
 @pytest.mark.parametrize("sort", [True, False])
@@ -60,9 +40,9 @@ def test_the_lists_are_gsplats(backend, round_splats, sort):
         torch.testing.assert_close(offsets, theirs._isect_offset_encode(want[1], 4, 4, 3))
 
 
-@pytest.mark.parametrize("packed", [True, False], ids=["packed", "dense"])
-def test_rasterize_to_pixels_draws_as_a_whole_render_does(backend, packed):
-    scene = SCENE | {"packed": packed, "absgrad": True}
+@pytest.mark.parametrize(("packed", "tile_size"), [(True, 11), (False, 11), (False, 16)])
+def test_rasterize_to_pixels_draws_as_a_whole_render_does(backend, packed, tile_size):
+    scene = SCENE | {"packed": packed, "absgrad": True, "tile_size": tile_size}
     arguments, meta = listed(scene)
     ids = (meta["batch_ids"], meta["camera_ids"], meta["gaussian_ids"]) if packed else ...
     arguments |= {"colors": scene["colors"][ids], "backgrounds": scene["backgrounds"]}
@@ -126,6 +106,14 @@ def test_a_masked_tile_shows_the_background_and_passes_no_gradient(backend):
 
     got = run(backend, splatwise.rasterize_to_pixels, arguments | {"masks": masks})
     assert_close(got, run(backend, by_hand, arguments), 1e-5)
+
+
+def test_lists_for_tiles_beyond_the_image_are_left_out(backend):
+    arguments = listed(SCENE | {"tile_size": 16})[0] | {"colors": SCENE["colors"]}
+    whole, _ = splatwise.rasterize_to_pixels(**backend.leaves(arguments))
+    arguments |= {"image_width": 20, "image_height": 9}
+    corner, _ = splatwise.rasterize_to_pixels(**backend.leaves(arguments))
+    torch.testing.assert_close(corner, whole[..., :9, :20, :])
 
 
 def test_a_list_is_drawn_in_its_own_order_and_only_on_its_own_tile(backend):

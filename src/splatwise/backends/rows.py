@@ -38,9 +38,11 @@ class Rows:
     @classmethod
     def packed(cls, batches: int, cameras: int, drawn: Tensor) -> Self:
         """The pairs that are True in `drawn` [I, N]."""
-        if not drawn.is_cpu:
+        if not drawn.is_cpu:  # after one wait for the device, where `nonzero` would add another
             starts = tuple(accumulate(drawn.sum(1).tolist(), initial=0))
-            places = drawn.nonzero()[:, 1].contiguous()
+            ranks = torch.arange(starts[-1], device=drawn.device)
+            places = torch.searchsorted(drawn.flatten().cumsum(0), ranks, right=True)
+            places %= max(drawn.shape[1], 1)
             return cls(batches, cameras, drawn.shape[1], starts, places, drawn.device)
         ids = [torch.from_numpy(np.flatnonzero(image)) for image in drawn.numpy()]  # quicker
         starts = tuple(accumulate(map(len, ids), initial=0))

@@ -39,8 +39,7 @@ def rasterize_to_pixels(
         means2d, conics, opacities, colors, Footprint.CONIC, packed
     )
     size = image_width, image_height, tile_size
-    lists = TileLists(checker, size, isect_offsets, flatten_ids, each, packed)
-    lists.keep_tiles(masks)
+    lists = TileLists(checker, size, isect_offsets, flatten_ids, each, packed, masks)
     inputs = inputs._replace(backgrounds=_backgrounds(checker, backgrounds, lists, inputs.colors))
     backend, owner = backend_for(inputs.means2d), means2d if absgrad else None
     image, alpha = lists.composite(backend, inputs, Footprint.CONIC, owner)
@@ -74,8 +73,7 @@ def rasterize_to_pixels_2dgs(
         means2d, ray_transforms, opacities, colors, footprint, packed
     )
     size = image_width, image_height, tile_size
-    lists = TileLists(checker, size, isect_offsets, flatten_ids, each, packed)
-    lists.keep_tiles(masks)
+    lists = TileLists(checker, size, isect_offsets, flatten_ids, each, packed, masks)
     behind = _backgrounds(checker, backgrounds, lists, inputs.colors)
     normals = checker.floats("normals", normals, (*each, 3)).view(-1, 3)
     inputs = inputs._replace(
@@ -123,10 +121,8 @@ def rasterize_to_pixels_eval3d(
     cameras = Cameras(viewmats, Ks, image_width, image_height, *lens, rolling_shutter, viewmats_rs)
     setup = Setup(means, quats, scales, None, cameras, needs=[Feature.RAYS])
     checker, scene, each = setup.checker, setup.scene, torch.Size((*setup.images, setup.each[-1]))
-    lists = TileLists(
-        checker, (image_width, image_height, tile_size), isect_offsets, flatten_ids, each
-    )
-    lists.keep_tiles(masks)
+    size = image_width, image_height, tile_size
+    lists = TileLists(checker, size, isect_offsets, flatten_ids, each, masks=masks)
     colors = _colors(checker, colors, each)
     inputs = RasterInputs(
         colors.new_zeros(len(colors), 2),

@@ -120,10 +120,9 @@ def _trace(
 ) -> tuple[Tensor, Tensor, Tensor]:
     start, end, transmittances = steps
     checker, each, inputs = screen_inputs(*splats, None, footprint)
-    lists = TileLists(checker, *tiles, each)
-    lists.keep_range(
-        whole_number("range_start", start, 0, 2**62), whole_number("range_end", end, 0, 2**62)
-    )
+    start = whole_number("range_start", start, 0, 2**62)
+    end = whole_number("range_end", end, 0, 2**62)
+    lists = TileLists(checker, *tiles, each, steps=range(start, end))
     rows, pixels, images = lists.trace(
         backend_for(inputs.means2d, Feature.BLENDS), inputs, footprint, transmittances
     )

@@ -6,18 +6,22 @@ so the back ends' one compositor draws them as it draws anything else.
 
 from collections.abc import Sequence
 from dataclasses import replace
+from itertools import islice
 
 import torch
 from torch import Tensor
+from torch.nn.functional import pad
 
 from splatwise.backends.interface import Backend, Footprint, RasterInputs, RasterSettings
 from splatwise.backends.rows import Rows
 from splatwise.ops import stages
-from splatwise.ops.checks import ArgumentChecker, side
+from splatwise.ops.checks import ArgumentChecker, check_span, extremes, side
 from splatwise.ops.conics import factors_of
 
 
 class TileLists:
+    """Checking the lists and counting their entries take one wait for the device."""
+
     def __init__(
         self,
         checker: ArgumentChecker,
@@ -26,48 +30,52 @@ class TileLists:
         flatten_ids: Tensor,
         each: torch.Size,  # the shape of one value per splat
         packed: bool = False,
+        masks: Tensor | None = None,  # the tiles to keep
+        steps: range | None = None,  # of each list, to keep; a step is tile_size^2 entries
     ) -> None:
         width, height, tile_size = map(side, ("image_width", "image_height", "tile_size"), size)
         self._checker = checker
-        self.ids = checker.indices("flatten_ids", flatten_ids, each.numel(), ("pairs",))
+        self._raster = RasterSettings(width, height, tile_size, torch.empty(0))
+        ids = checker.integers("flatten_ids", flatten_ids, ("pairs",))
         # As in gsplat, the images' own axes may have been flattened into one.
         shapes = [(*each[:-1], "down", "across"), (each[:-1].numel(), "down", "across")]
         if packed:
             shapes = [(*getattr(isect_offsets, "shape", ())[:-2], "down", "across")]
-        offsets = checker.indices("isect_offsets", isect_offsets, len(self.ids) + 1, *shapes)
-        self._grid = offsets.shape
+        offsets = checker.integers("isect_offsets", isect_offsets, *shapes).long()
         self.images = offsets.shape[:-2] if packed else each[:-1]
-        down, across = offsets.shape[-2:]
-        if across * tile_size < width or down * tile_size < height:
+        (down, across), (columns, lines) = offsets.shape[-2:], self._raster.grid
+        if across < columns or down < lines:
             raise ValueError(
                 f"isect_offsets has {across}x{down} tiles of {tile_size} pixels; "
                 f"expected enough for {width}x{height}"
             )
 
-        offsets = offsets.flatten()
-        counts = offsets.diff(append=offsets.new_tensor([len(self.ids)]))
-        if (counts < 0).any():
-            raise ValueError("isect_offsets decreases; expected the result of isect_offset_encode")
-        self._tiles = torch.repeat_interleave(counts)
-        self.ids = self.ids[len(self.ids) - len(self._tiles) :]
-        self._raster = RasterSettings(width, height, tile_size, torch.empty(0))
-        columns, lines = self._raster.grid
-        if (columns, lines) != (across, down):  # leave out the tiles beyond the image
-            self._keep((self._tiles % across < columns) & (self._tiles // across % down < lines))
-
-    def keep_tiles(self, masks: Tensor | None) -> None:
+        starts = offsets.view(-1, down, across)
+        counts = lengths = pad(starts.flatten(), (0, 1), value=len(ids)).diff().view_as(starts)
         if masks is not None:
-            masks = self._checker.flags(
-                "masks", masks, self._grid, (*self.images, *self._grid[-2:])
-            )
-            self._keep(masks.flatten()[self._tiles])
+            masks = checker.flags("masks", masks, offsets.shape, (*self.images, down, across))
+            counts = counts * masks.view_as(counts)
+        if steps is not None:
+            first, end = (min(x * tile_size**2, len(ids)) for x in (steps.start, steps.stop))
+            starts, counts = starts + first, (counts.clamp(max=end) - first).clamp(min=0)
+        starts, counts = (x[:, :lines, :columns] for x in (starts, counts))  # within the image
 
-    def keep_range(self, start: int, end: int) -> None:
-        """Of each list, the steps from `start` to before `end`; a step is tile_size^2 entries."""
-        firsts = torch.searchsorted(self._tiles, self._tiles)
-        places = torch.arange(len(self.ids), device=self.ids.device) - firsts
-        steps = places // self._raster.tile_size**2
-        self._keep((steps >= start) & (steps < end))
+        id_span, offset_span, length_span, totals = _read(
+            extremes(ids), extremes(offsets), extremes(lengths), counts.sum((1, 2))
+        )
+        check_span("flatten_ids", id_span, each.numel())
+        check_span("isect_offsets", offset_span, len(ids) + 1)
+        if min(length_span, default=0) < 0:
+            raise ValueError("isect_offsets decreases; expected the result of isect_offset_encode")
+
+        counts = counts.flatten()
+        first_rows = pad(counts.cumsum(0), (1, 0))
+        self._rows = Rows.listed(totals, ids.device, first_rows)
+        self._tiles = torch.repeat_interleave(counts, output_size=len(self._rows))
+        if len(self._rows) < len(ids):
+            skipped = (starts.flatten() - first_rows[:-1])[self._tiles]
+            ids = ids[torch.arange(len(skipped), device=ids.device) + skipped]
+        self.ids = ids.long()
 
     def composite(
         self,
@@ -102,29 +110,25 @@ class TileLists:
         )
         return self.ids[entries], places % (size[0] * size[1]), places // (size[0] * size[1])
 
-    def _keep(self, kept: Tensor) -> None:
-        self.ids, self._tiles = self.ids[kept], self._tiles[kept]
-
     def _listed(
         self, inputs: RasterInputs, footprint: Footprint
     ) -> tuple[RasterInputs, RasterSettings, Rows]:
-        down, across = self._grid[-2:]
-        grid = torch.cartesian_prod(torch.arange(down), torch.arange(across)).flip(-1).int()
-        only_tiles = (
-            grid.repeat(self.images.numel(), 1).to(self.ids.device).index_select(0, self._tiles)
-        )
-        first_tiles = torch.arange(self.images.numel() + 1, device=self.ids.device) * (
-            down * across
-        )
-        counts = torch.searchsorted(self._tiles, first_tiles).diff().tolist()
+        across, down = self._raster.grid
+        tiles = torch.arange(self._rows.images * down * across, device=self.ids.device)
+        places = torch.stack([tiles % across, tiles // across % down], 1).int()
         if footprint is Footprint.CONIC:
             inputs = inputs._replace(shapes=factors_of(inputs.shapes))
         means2d, shapes, opacities, colors = (x.index_select(0, self.ids) for x in inputs[:4])
         raster = replace(
             self._raster,
             depths=torch.zeros_like(opacities),
-            only_tiles=only_tiles,
+            only_tiles=places.index_select(0, self._tiles),
             footprint=footprint,
         )
-        listed = RasterInputs(means2d, shapes, opacities, colors, *inputs[4:])
-        return listed, raster, Rows.listed(counts, self.ids.device)
+        return RasterInputs(means2d, shapes, opacities, colors, *inputs[4:]), raster, self._rows
+
+
+def _read(*vectors: Tensor) -> list[list[int]]:
+    """Their numbers, after one wait."""
+    numbers = iter(torch.cat(vectors).tolist())
+    return [[*islice(numbers, len(x))] for x in vectors]
