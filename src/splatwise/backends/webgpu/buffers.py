@@ -1,5 +1,6 @@
 """Device memory. Blocks are recycled, so that repeated work allocates nothing."""
 
+import bisect
 import functools
 from collections import deque
 from collections.abc import Callable
@@ -81,7 +82,8 @@ class Pool:
     def _collect(self) -> None:
         while self._returned:
             size = self._sizes[block := self._returned.popleft()]
-            self._idle.setdefault(size, []).append(block)
+            # In a fixed order, so that repeated work gets the same blocks and their bind groups.
+            bisect.insort(self._idle.setdefault(size, []), block, key=id)
             self._idle_words += size
             self._lent_words -= size
 
