@@ -104,9 +104,11 @@ def cuda_launcher(tensor: Tensor) -> Launcher | None:
     """For work that has a kernel only on CUDA, and is left to torch everywhere else."""
     kind, where = chosen_name().partition(":")[0], tensor.device.type
     wanted = kind == "cuda" or (where == "cuda" and kind != "reference")
-    if wanted and where == cuda.platform.device_type and not cuda.platform.obstacle():
-        return cuda.platform.launcher(tensor.device)
-    return None
+    platform = cuda.platform
+    if not wanted or where != platform.device_type:
+        return None
+    obstacle = platform.obstacle() or platform.refusal(tensor.device)
+    return None if obstacle else platform.launcher(tensor.device)
 
 
 def _names(kind: str) -> list[str]:

@@ -63,7 +63,8 @@ class Viewpoints:
     def box_distances(self, points: Tensor) -> Tensor:
         """[N], to the box round the eyes: a cheap lower bound on `distances`."""
         low, high = on_device(self.eyes, points.device).to(points).aminmax(dim=0)
-        return (points - points.clamp(low, high)).norm(dim=1)
+        distances: Tensor = (points - points.clamp(low, high)).norm(dim=1)
+        return distances
 
     def within(self, radii: Tensor, points: Tensor) -> Tensor:
         """[N]: whether each is in any of the balls of `radii` [V] round the eyes."""
