@@ -127,6 +127,17 @@ def test_a_signal_in_a_pause_or_just_before_saves_the_run(
     assert (tmp_path / "splats.ply").read_bytes() == unwatched
 
 
+@pytest.mark.gpu
+def test_one_signal_ends_a_pause_though_a_gpu_has_more_steps_to_report(
+    device, capture, tmp_path, monkeypatch, press_pause, capsys
+):
+    during_step(monkeypatch, 5, lambda: (press_pause(), signal.raise_signal(signal.SIGTERM)))
+    flags = "--steps", 1000, "--sh-degree", 0, "--backend", "webgpu"
+    assert splatwise("train", capture, "-o", tmp_path, *flags, *VIEW) == 128 + signal.SIGTERM
+    assert capsys.readouterr().err.count("Paused after step 6;") == 1
+    assert read_header(tmp_path / "checkpoint.npz").step == 6
+
+
 @pytest.mark.parametrize("command", [["view", "."], ["train", ".", "-o", "out", "--view"]])
 def test_a_busy_port_is_reported_before_any_work(command, tmp_path, monkeypatch, capsys):
     monkeypatch.chdir(tmp_path)

@@ -1,5 +1,6 @@
 """Planning for a GPU's memory, and running out of it."""
 
+import math
 from dataclasses import replace
 
 import pytest
@@ -11,8 +12,9 @@ from splatwise.backends.cuda import binning
 from splatwise.backends.cuda.backend import CudaBackend
 from splatwise.backends.state import state_bytes
 from splatwise.backends.webgpu import DeviceMemoryError
+from splatwise.backends.webgpu import binning as webgpu_binning
 from splatwise.backends.webgpu.backend import WebGpuBackend
-from splatwise.training import device_memory, recipes
+from splatwise.training import device_memory, model, recipes
 from splatwise.training.config import TrainConfig
 from splatwise.training.model import GaussianModel
 from splatwise.training.trainer import Trainer
@@ -44,8 +46,8 @@ def _large_plan_for_a_card(monkeypatch):
 
 @pytest.mark.parametrize("degree", range(5))
 def test_the_states_bytes_are_its_real_ones(degree):
-    model, _ = model_and_cameras(degree)
-    assert sum(table.nbytes for table in model.state) == len(model) * state_bytes(degree)
+    held, _ = model_and_cameras(degree)
+    assert sum(table.nbytes for table in held.state) == len(held) * state_bytes(degree)
 
 
 @pytest.mark.usefixtures("_large_plan_for_a_card")
@@ -96,8 +98,8 @@ def test_running_out_in_a_step_lowers_the_budget_for_good(gpu, capture, monkeypa
     run = trainer(gpu, capture)
     before = run.evaluate()["psnr"]
     with pytest.warns(UserWarning, match="ran out of memory with 1.. Gaussians; going on with at"):
-        model = run.train()
-    assert 100 < len(model) <= run.plan.max_gaussians <= 130
+        splats = run.train()
+    assert 100 < len(splats) <= run.plan.max_gaussians <= 130
     assert run.evaluate()["psnr"] > before + 1
     run.save(tmp_path / "checkpoint")
     assert trainer(gpu, capture, tmp_path / "checkpoint").plan == run.plan
@@ -120,22 +122,58 @@ def test_running_out_in_a_round_leaves_every_table_whole(gpu, capture, monkeypat
     monkeypatch.setattr(owner, name, scarce)
     with pytest.warns(UserWarning, match="ran out of memory with 10. Gaussians"):
         run.step()
-    model = run._train_state.model
-    assert {len(model.read(name)) for name in model.table_names()} == {run.num_gaussians}
+    held = run._train_state.model
+    assert {len(held.read(name)) for name in held.table_names()} == {run.num_gaussians}
     assert run.num_gaussians <= run.plan.max_gaussians < 100
 
 
-def test_running_out_while_a_stall_is_mended_loses_only_the_void_steps(gpu, capture, monkeypatch):
-    run, launch = trainer(gpu, capture), step_queue.StepQueue._launch
-    failures = [refusal(gpu)]
+@pytest.mark.parametrize("strategy", ["default", "mcmc"])
+@pytest.mark.parametrize("gpu", ["cuda"], indirect=True)  # WebGPU's are in the host's memory
+def test_running_out_in_a_round_of_gsplats_keeps_the_model(gpu, capture, monkeypatch, strategy):
+    run, failures, make = (
+        trainer(gpu, capture, strategy=strategy, steps=60),
+        [refusal(gpu)],
+        model.with_room,
+    )
 
-    def scarce(self, step):
-        if step.overflow and failures:
+    def scarce(like, shape, cap):
+        if shape[1:] == (2, 16) and failures:
             raise failures.pop()
-        launch(self, step)
+        return make(like, shape, cap)
 
-    monkeypatch.setattr(step_queue.StepQueue, "_launch", scarce)
-    assert torch.tensor([run.step(), run.step()]).isnan().tolist() == [True, False]
+    monkeypatch.setattr(model, "with_room", scarce)
+    with pytest.warns(UserWarning, match="ran out of memory with 101 Gaussians"):
+        assert 60 < len(run.train()) <= 81
+
+
+def test_running_out_while_a_step_is_drawn_in_parts_is_not_silent(gpu, capture, monkeypatch):
+    for module in (binning, webgpu_binning):
+        monkeypatch.setattr(module, "MAX_PAIRS", 60)
+    run = trainer(gpu, capture)
+    stepper = type(run._train_state.model.stepper(run._train_state._backend).settled())
+    draw = stepper.draw
+
+    def scarce(self, view):
+        if self.size > 90:
+            raise refusal(gpu)
+        return draw(self, view)
+
+    monkeypatch.setattr(stepper, "draw", scarce)
+    with pytest.warns(UserWarning, match="ran out of memory with 101 Gaussians"):
+        assert run.step() > 0
+
+
+def test_running_out_between_steps_loses_only_the_void_ones(gpu, capture, monkeypatch):
+    run = trainer(gpu, capture)
+    run.step()
+    queue = run._train_state.model._held
+    queue.pairs = queue._capacity = 2  # so that the next step stalls
+    queue._recordings.clear()
+    run._queue_step()
+    with monkeypatch.context() as patches:
+        fail_steps_past(gpu, patches, 0)
+        assert math.isnan(run._waited()[0].loss)
+    assert run.step() > 0
 
 
 def test_no_cut_goes_on_for_ever_or_touches_a_densifier_of_ones_own(gpu, capture, monkeypatch):

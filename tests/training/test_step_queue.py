@@ -189,3 +189,42 @@ def test_a_queues_buffers_go_as_soon_as_the_state_is_taken_back(gpu, capture):
         assert [alive() for alive in held] == [None, None]
     finally:
         gc.enable()
+
+
+def test_ctrl_c_in_a_wait_takes_no_step_twice(gpu, capture, monkeypatch):
+    whole, run = (trainer(capture, gpu.name, steps=10_000) for _ in range(2))
+    run.step()
+    queue, interrupts = run._train_state.model._held, [KeyboardInterrupt()]
+    fetch = queue._fetch
+
+    def interrupted(count):
+        wait = fetch(count)
+
+        def once():
+            if interrupts:
+                raise interrupts.pop()
+            return wait()
+
+        return once
+
+    monkeypatch.setattr(queue, "_fetch", interrupted)
+    with pytest.raises(KeyboardInterrupt):
+        run.train()
+    for _ in range(run.steps_done + 1):  # the step that was interrupted had been queued
+        whole.step()
+    assert same_bits(run.splats(), whole.splats())
+
+
+def test_steps_are_queued_again_some_time_after_one_past_the_limit(gpu, capture, monkeypatch):
+    monkeypatch.setattr(step_queue, "_WARY_STEPS", 3)
+    run = trainer(capture, gpu.name, steps=10_000)
+    run.step()
+    queue = run._train_state.model._held
+    queue._limit, queue._capacity = 1, 1
+    queue._recordings.clear()
+    run.step()
+    queue._limit, ready = 1000, []
+    for _ in range(5):
+        run._queue_step()
+        ready.append(len(run._backlog.ended()))
+    assert (ready[0], ready[-1]) == (1, 0)

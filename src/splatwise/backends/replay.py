@@ -32,6 +32,10 @@ class Arena(Generic[B]):
         self._free, self._taken = sorted(self._free + self._taken, key=itemgetter(0)), []
         return partial(Arena._take, weakref.proxy(self))  # a cycle would outlive its queue
 
+    def clear(self) -> None:
+        self._forget()
+        self._free, self._taken = [], []
+
     def _take(self, size: int) -> B:
         """The smallest free block that is so large, or else a new one in place of the largest."""
         place = bisect.bisect_left(self._free, size, key=itemgetter(0))

@@ -9,12 +9,13 @@ import math
 from abc import ABC, abstractmethod
 from collections import deque
 from collections.abc import Callable, Hashable
+from contextlib import suppress
 from typing import Any, Generic, NamedTuple, TypeVar
 
 import torch
 from torch import Tensor
 
-from splatwise.backends.replay import Recording
+from splatwise.backends.replay import Arena, Recording
 from splatwise.backends.state import Update
 from splatwise.backends.step import Drawing, LossTarget, RenderView, Stepper, ViewResult
 
@@ -24,6 +25,7 @@ BATCH = 8  # steps whose reports come back together; the host gets at most two b
 
 _TIGHT, _AMPLE = 1.1, 1.4  # the capacity over the most pairs so far: when it grows, and to what
 _MOST_RECORDINGS = 64
+_WARY_STEPS = 64  # that each wait, after one past the limit: more are likely, and each would stall
 
 
 class Report(NamedTuple):
@@ -67,6 +69,8 @@ class StepQueue(ABC, Generic[S]):
 
     out_of_memory: type[Exception] = torch.cuda.OutOfMemoryError
 
+    _arena: Arena[Any]  # of the recordings
+
     def __init__(self, stepper: S, limit: int) -> None:
         self._stepper = stepper
         self._limit = limit  # of a step's pairs; one with more is drawn in parts
@@ -76,7 +80,7 @@ class StepQueue(ABC, Generic[S]):
         self._steps: deque[QueuedStep] = deque()  # that have no result yet
         self._unsent = 0  # reports that lie on the device
         self._coming: deque[Callable[[], list[Report]]] = deque()
-        self._stalled = False
+        self._stalled, self._wary = False, 0
 
     @abstractmethod
     def _record(self, step: QueuedStep) -> Recording: ...
@@ -114,21 +118,13 @@ class StepQueue(ABC, Generic[S]):
             self._send()
         if len(self._coming) > 1:
             self._collect()
-        if self._stalled or not 0 < self.pairs <= self._limit:  # in which case a stall is likely
-            self.settled()
+        if self._stalled or self._wary or not self.pairs:
+            self._settle()
 
     def settled(self) -> S:
         """The stepper within, once every step has been taken."""
-        void = self._drain()
-        try:
-            for step in void:
-                self._retake(step)
-        except self.out_of_memory:
-            pass  # the next step asks for as much, and its caller can make room
-        finally:
-            for step in void:
-                if not step.ready:
-                    step.finish(ViewResult(0, math.nan))
+        with suppress(self.out_of_memory):  # it comes again in `submit`, whose caller can make room
+            self._settle()
         return self._stepper
 
     @property
@@ -150,6 +146,16 @@ class StepQueue(ABC, Generic[S]):
     def adam(self, update: Update) -> int:
         return self.settled().adam(update)
 
+    def _settle(self) -> None:
+        void = self._drain()
+        try:
+            for step in void:
+                self._retake(step)
+        finally:
+            for step in void:
+                if not step.ready:
+                    step.finish(ViewResult(0, math.nan))
+
     def _launch(self, step: QueuedStep) -> None:
         if self._capacity < min(_TIGHT * self.pairs + 1, self._limit):
             self._capacity = min(math.ceil(_AMPLE * self.pairs) + 1, self._limit)
@@ -168,8 +174,11 @@ class StepQueue(ABC, Generic[S]):
         self._unsent = 0
 
     def _collect(self) -> None:
-        for pairs, not_finite, score in self._coming.popleft()():
+        reports = self._coming[0]()  # Ctrl-C is likeliest to come here, and must not lose them
+        self._coming.popleft()
+        for pairs, not_finite, score in reports:
             self.pairs = max(self.pairs, pairs, 1)
+            self._wary = _WARY_STEPS if pairs > self._limit else max(self._wary - 1, 0)
             if self._stalled:
                 continue
             if pairs > self._steps[0].capacity:
@@ -192,6 +201,7 @@ class StepQueue(ABC, Generic[S]):
     def _retake(self, step: QueuedStep) -> None:
         while not step.ready:
             if step.overflow > self._limit:
+                self._arena.clear()  # each part may need as much
                 step.finish(step.in_parts(self._stepper))
             else:
                 self._launch(step)

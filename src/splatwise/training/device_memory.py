@@ -1,13 +1,10 @@
-"""How many Gaussians a GPU has the memory for, and what to do when it runs out."""
+"""How many Gaussians a GPU has the memory for."""
 
 import math
 import warnings
-from collections.abc import Sequence
-from contextlib import suppress
 from dataclasses import replace
 
 import torch
-from torch import Tensor
 
 from splatwise.backends.cuda.binning import PAIR_BYTES
 from splatwise.backends.cuda.step_queue import SLOT_FLOATS
@@ -17,15 +14,12 @@ from splatwise.backends.step import TrainingBackend
 from splatwise.backends.webgpu import DeviceMemoryError
 from splatwise.training.config import TrainConfig
 from splatwise.training.plan import Plan
-from splatwise.training.state import TrainState
-from splatwise.training.step import LateResult, StepResult
 
 OUT_OF_MEMORY = torch.cuda.OutOfMemoryError, DeviceMemoryError
 
 _RESERVED = 0.15  # of the memory, for the driver and the desktop
 _SPLAT_BYTES, _PIXEL_BYTES = 240, 250  # of a step's buffers; the second allows for autograd
 _PAIRS = 8  # slots for each Gaussian, the spare ones included
-_AFTER_A_CUT, _MOST_CUTS = 0.8, 5  # the share of the Gaussians that stays; cuts in one step
 
 
 def bytes_per_gaussian(sh_degree: int, ordered: bool) -> int:
@@ -55,17 +49,3 @@ def within(plan: Plan, room: int, config: TrainConfig, has_budget: bool) -> Plan
         return plan
     spacing = plan.spacing * math.sqrt(plan.max_gaussians / room)
     return replace(plan, max_gaussians=room, spacing=spacing)
-
-
-def step_within_memory(
-    state: TrainState, step: int, photos: Sequence[tuple[int, Tensor]]
-) -> StepResult | LateResult:
-    """If the GPU runs out, the model loses its faintest Gaussians and grows no further."""
-    for _ in range(_MOST_CUTS if state.may_shrink else 0):
-        with suppress(*OUT_OF_MEMORY):
-            return state.step(step, photos)
-        count = len(state.model)
-        state.lower_budget(budget := math.ceil(_AFTER_A_CUT * count))
-        message = f"the GPU ran out of memory with {count:,} Gaussians"
-        warnings.warn(f"{message}; going on with at most {budget:,}", stacklevel=1)
-    return state.step(step, photos)

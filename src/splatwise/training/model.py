@@ -107,12 +107,7 @@ class GaussianModel:
         ids = torch.arange(len(self), device=self.state.values.device)[ids]
         if ids.ndim != 1 or not len(ids):
             raise ValueError(f"that selects {list(ids.shape)} Gaussians; expected one or more")
-        tables = (
-            (name, selected(self._table(name), ids, self._cap)) for name in self.table_names()
-        )
-        # A GPU may run out of memory, so there all are made before any is replaced.
-        for name, table in tables if ids.is_cpu else [*tables]:
-            self._replace(name, table)
+        self._remake(lambda table: selected(table, ids, self._cap))
 
     def reset_moments(self, ids: Tensor) -> None:
         """Clear Adam's memory of the Gaussians at these ids or in this mask, as for new ones."""
@@ -185,9 +180,14 @@ class GaussianModel:
 
     def clear(self, count: int) -> None:
         """Start again with so many rows of zeros."""
-        self._rebuild(
-            lambda name, like: with_room(like, (count, *like.shape[1:]), self._cap).zero_()
-        )
+
+        def zeros(like: Tensor) -> Tensor:
+            return with_room(like, (count, *like.shape[1:]), self._cap).zero_()
+
+        if self.state.values.is_cpu:
+            self._rebuild(lambda _, like: zeros(like))
+        else:
+            self._remake(zeros)
 
     def restore(self, read: Callable[[str], Tensor]) -> None:
         """Take up other tables, of any length."""
@@ -200,6 +200,12 @@ class GaussianModel:
         self._held = self.held()  # which frees the queue's buffers
         ids = self["opacities"].cpu().argsort(descending=True, stable=True)[:count].sort().values
         self.restore({name: self._table(name).cpu()[ids] for name in self.table_names()}.pop)
+
+    def _remake(self, make: Callable[[Tensor], Tensor]) -> None:
+        """A GPU may run out of memory, so there all tables are made before any is replaced."""
+        tables = ((name, make(self._table(name))) for name in self.table_names())
+        for name, table in tables if self.state.values.is_cpu else [*tables]:
+            self._replace(name, table)
 
     def _rebuild(self, make: Callable[[str, Tensor], Tensor]) -> None:
         # A table that is read is held twice for a moment, so make room, and take the largest early.

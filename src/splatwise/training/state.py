@@ -1,10 +1,12 @@
 """All that training changes, and the step that changes it."""
 
 import math
+import warnings
 from collections.abc import Callable, Iterable, Iterator, Sequence
-from contextlib import contextmanager, nullcontext
+from contextlib import contextmanager, nullcontext, suppress
 from dataclasses import replace
 from functools import lru_cache
+from typing import TypeVar
 
 import numpy as np
 import torch
@@ -16,6 +18,7 @@ from splatwise.captures import Camera, View
 from splatwise.core.ranks import Ranks
 from splatwise.core.splats import Splats, with_sh_degree
 from splatwise.training.config import TrainConfig
+from splatwise.training.device_memory import OUT_OF_MEMORY
 from splatwise.training.model import GaussianModel, as_splats, named
 from splatwise.training.parts import Parts, given_or
 from splatwise.training.photo_cache import Wanted
@@ -24,6 +27,10 @@ from splatwise.training.recipes import RECIPES
 from splatwise.training.sample import Sample
 from splatwise.training.step import LateResult, StepInputs, StepResult, train_step
 from splatwise.training.striding import strided
+
+T = TypeVar("T")
+
+_AFTER_A_CUT, _MOST_CUTS = 0.8, 5  # the share of the Gaussians that stays; cuts in a row
 
 
 class TrainState:
@@ -60,48 +67,20 @@ class TrainState:
 
     def step(self, step: int, photos: Sequence[tuple[int, Tensor]]) -> StepResult | LateResult:
         """Learn from the `wanted` photos, each with its view's index, as `Matting.decode` gives."""
-        parts, config, densifier = self.parts, self._config, self.parts.densifier
-        numbered = enumerate(photos, step * config.batch_size)
-        samples = [self._sample(step, serial, *photo) for serial, photo in numbered]
-        with _seeded(config.seed, step, self._device) if parts.any_own else nullcontext():
-            rates = self._rates(step)
-            degree = max(parts.schedule.sh_degree(step), self._first_degree)
-            inputs = StepInputs(
-                samples,
-                parts.losses,
-                self._update(step, rates),
-                min(degree, config.sh_degree),
-                self.plan.scene_scale,
-                modules=parts.modules,
-                attribute_rates=rates,
-                antialiased=config.antialiased,
-                absgrad=densifier.needs_absgrad(step),
-                wants_screens=densifier.wants_screens,
-                ranks=self._ranks,
-            )
-            result = train_step(self._backend, self.model, inputs)
+        parts = self.parts
+        with _seeded(self._config.seed, step, self._device) if parts.any_own else nullcontext():
+            inputs, result = self._within_memory(self._learn, step, photos)
             with torch.no_grad():
                 parts.after_step(step)
-                densifier.observe(rates, [sample.camera for sample in samples], result.screens)
-                densifier.after_step(self.model, step)
+                cameras = [sample.camera for sample in inputs.samples]
+                parts.densifier.observe(inputs.attribute_rates, cameras, result.screens)
+                self._within_memory(parts.densifier.after_step, self.model, step)
         if self._ranks.count == 1:
             self._total = len(self.model)
             return result
         totals = self._ranks.collect(len(self.model), result.not_finite).sum(0)
         self._total, not_finite = totals.tolist()
         return StepResult(result.loss, not_finite)
-
-    @property
-    def may_shrink(self) -> bool:
-        """Other ranks would have to agree, and a densifier of the caller's may keep rows too."""
-        return self._ranks.count == 1 and not self.parts.has_own_densifier
-
-    def lower_budget(self, count: int) -> None:
-        """Go on with at most so many Gaussians, which is fewer than there are."""
-        self.model.shrink(count)
-        plan = replace(self.plan, max_gaussians=count)
-        self.plan = self.parts.schedule.plan = self.parts.densifier.plan = plan
-        self._total = len(self.model)
 
     def splats(self) -> Splats:
         """A copy of the whole model as it stands, on the CPU."""
@@ -146,6 +125,44 @@ class TrainState:
             part.load_state_dict(
                 {x.removeprefix(prefix): read(x) for x in names if x.startswith(prefix)}
             )
+
+    def _learn(
+        self, step: int, photos: Sequence[tuple[int, Tensor]]
+    ) -> tuple[StepInputs, StepResult | LateResult]:
+        parts, config = self.parts, self._config
+        numbered = enumerate(photos, step * config.batch_size)
+        samples = [self._sample(step, serial, *photo) for serial, photo in numbered]
+        rates = self._rates(step)
+        degree = max(parts.schedule.sh_degree(step), self._first_degree)
+        inputs = StepInputs(
+            samples,
+            parts.losses,
+            self._update(step, rates),
+            min(degree, config.sh_degree),
+            self.plan.scene_scale,
+            modules=parts.modules,
+            attribute_rates=rates,
+            antialiased=config.antialiased,
+            absgrad=parts.densifier.needs_absgrad(step),
+            wants_screens=parts.densifier.wants_screens,
+            ranks=self._ranks,
+        )
+        return inputs, train_step(self._backend, self.model, inputs)
+
+    def _within_memory(self, job: Callable[..., T], *given: object) -> T:
+        """If the GPU runs out, the model loses its faintest Gaussians and grows no further."""
+        # Other ranks would have to agree, and a densifier of the caller's may keep rows too.
+        may_shrink = self._ranks.count == 1 and not self.parts.has_own_densifier
+        for _ in range(_MOST_CUTS * may_shrink):
+            with suppress(*OUT_OF_MEMORY):
+                return job(*given)
+            count = len(self.model)
+            self.model.shrink(budget := math.ceil(_AFTER_A_CUT * count))
+            self._total, self.plan = budget, replace(self.plan, max_gaussians=budget)
+            self.parts.schedule.plan = self.parts.densifier.plan = self.plan
+            message = f"the GPU ran out of memory with {count:,} Gaussians"
+            warnings.warn(f"{message}; going on with at most {budget:,}", stacklevel=1)
+        return job(*given)
 
     def _sample(self, step: int, serial: int, index: int, pixels: Tensor) -> Sample:
         view, (height, width, _) = self._views[index], pixels.shape

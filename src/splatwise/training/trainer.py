@@ -37,7 +37,7 @@ from splatwise.training.conflicts import check_together
 from splatwise.training.coverage import Coverage
 from splatwise.training.densify.base import Densifier
 from splatwise.training.densify.strategy import Strategy
-from splatwise.training.device_memory import room_on, step_within_memory, within
+from splatwise.training.device_memory import room_on, within
 from splatwise.training.held_out import Metric, evaluate
 from splatwise.training.isolation import matting_for, on_subject
 from splatwise.training.losses.base import Loss
@@ -263,7 +263,7 @@ class Trainer:
         self._look_ahead()
         photos = [(wanted[0], self._photos.take(wanted)) for wanted in self._upcoming[0]]
         with self._backend():
-            result = step_within_memory(state, self.steps_done, photos)
+            result = state.step(self.steps_done, photos)
         self._upcoming.popleft()
         if self.num_gaussians > (self.config.max_gaussians or self.num_gaussians):
             warnings.warn("the densifier has grown the model past max_gaussians", stacklevel=3)

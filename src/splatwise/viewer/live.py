@@ -126,11 +126,12 @@ class _Live:
 
     def _pause(self, report: StepReport) -> None:
         """A signal ends the pause, so that the trainer, which is holding it, can save and stop."""
-        say(f"Paused after step {report.step:,}; resume on the page.")
+        say(f"Paused after step {self._trainer.steps_done:,}; resume on the page.")
         self._show(report)
         while self._paused and not self._signalled():
             self._page.wait()
             self._page.refresh(self._snapshot)
+        self._paused = False  # on a GPU, more reports may come before the trainer can stop
 
     def _toggle(self, _: object) -> None:
         self._paused = not self._paused
