@@ -46,6 +46,9 @@ class TrainState:
         self._total, self._first_degree = len(start), start.sh_degree
         self.model = GaussianModel(own, ranks.share(plan.max_gaussians))
         self._first_rates = self._scheduled_rates(0)
+        # Other ranks would have to agree, and a densifier of the caller's may keep rows too.
+        is_alone = ranks.count == 1 and not parts.has_own_densifier
+        self._may_shrink = is_alone and self._backend.memory() is not None
 
     def __len__(self) -> int:
         """The Gaussians of all ranks."""
@@ -151,9 +154,7 @@ class TrainState:
 
     def _within_memory(self, job: Callable[..., T], *given: object) -> T:
         """If the GPU runs out, the model loses its faintest Gaussians and grows no further."""
-        # Other ranks would have to agree, and a densifier of the caller's may keep rows too.
-        may_shrink = self._ranks.count == 1 and not self.parts.has_own_densifier
-        for _ in range(_MOST_CUTS * may_shrink):
+        for _ in range(_MOST_CUTS * self._may_shrink):
             with suppress(*OUT_OF_MEMORY):
                 return job(*given)
             count = len(self.model)

@@ -39,6 +39,7 @@ def tour(device, folder):
     self_test.check("webgpu", torch.device("cpu"))
     with use_backend("webgpu"):
         run(train_step, steps=1, wants_screens=True, **MODES["batch of all"])
+        run(train_step, steps=1, **MODES["thin surfaces"])
     under_a_sky = Scene.under_a_sky(folder)
     for scene in (under_a_sky, replace(under_a_sky, sky=None)):
         scene.densifier().after_step(scene.model("webgpu"), ROUND)
