@@ -57,6 +57,7 @@ class Page:
     ) -> None:
         self._server = server
         self._last_frames: dict[int, _LastFrame] = {}
+        self._fovs: dict[int, float] = {}  # by browser, across its shorter side
         self._changed = threading.Event()
         self._model_version = 0
         self._moving_pixels = 4.0 * _FEWEST_PIXELS
@@ -135,13 +136,16 @@ class Page:
             self._moving_pixels = min(max(pixels, _FEWEST_PIXELS), _MOST_PIXELS)
 
     def _on_connect(self, client: viser.ClientHandle) -> None:
-        narrowing = 1.0
+        self._fovs.setdefault(client.client_id, self._orbit.fov)
 
         async def fit(_: object) -> None:
-            """A browser keeps the vertical angle, which in a tall window cuts the sides."""
-            nonlocal narrowing
-            if (now := _narrowing(client)) != narrowing:
-                client.camera.fov, narrowing = stretched(client.camera.fov, narrowing / now), now
+            """A browser keeps the vertical angle, which in a tall window cuts the sides.
+
+            It is never worked out from the browser's own, whose reports may cross ours.
+            """
+            fov = stretched(self._fovs[client.client_id], 1 / _narrowing(client))
+            if not math.isclose(client.camera.fov, fov, rel_tol=1e-4):
+                client.camera.fov = fov
             self.wake()
 
         client.camera.on_update(fit)
@@ -153,6 +157,7 @@ class Page:
 
     def aim(self, client: viser.ClientHandle, eye: Array, target: Array, fov: float) -> None:
         """Move one browser's camera. `fov` spans its shorter side."""
+        self._fovs[client.client_id] = fov
         with client.atomic():
             camera = client.camera
             camera.position, camera.look_at, camera.up_direction = eye, target, (0, 0, 1)

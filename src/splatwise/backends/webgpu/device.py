@@ -24,7 +24,7 @@ _PORTABLE = {
     "min-uniform-buffer-offset-alignment": 256,
 }
 _MOST_WORDS = 1 << 28  # in a binding; keeps every index, and the sum of two, far inside 32 bits
-_UNIFORM_BYTES = 128 * 2 * PARAMS_BYTES  # for the dispatches of one submission
+_UNIFORM_BYTES = 256 * 2 * PARAMS_BYTES  # for the dispatches of one submission
 _MOST_KEPT_STAGING = 1 << 26  # bytes
 _MOST_BIND_GROUPS = 2048
 

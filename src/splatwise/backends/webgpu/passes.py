@@ -126,5 +126,7 @@ class Passes:
 
 
 def view_arguments(view: RenderView) -> dict[str, Any]:
-    camera = camera_arguments(view.viewmat, view.projection.intrinsics.Ks[0], view.projection)
+    camera = camera_arguments(
+        view.viewmat.numpy(), view.projection.intrinsics.Ks.numpy()[0], view.projection
+    )
     return camera | {"eye": [*view.eye.tolist(), 0.0]}

@@ -1,4 +1,4 @@
-"""The common training step as one recording, and one submission."""
+"""The common training step as one recording."""
 
 from collections.abc import Callable, Hashable, Mapping
 from typing import Any, NamedTuple
@@ -16,6 +16,8 @@ from splatwise.backends.webgpu.recording import Recorder
 from splatwise.backends.webgpu.state import update_arguments
 from splatwise.backends.webgpu.training import DeviceStepper
 
+_SHARING = 4  # steps
+
 
 class _Step(NamedTuple):
     """Its photo is copied in and its report is copied out, so that no bind group ever changes."""
@@ -29,7 +31,6 @@ class _Step(NamedTuple):
         self.device.copy(changes["photo_source"], self.photo)
         self.kernels.replay(changes)
         self.device.copy(self.report, changes["report_target"])
-        self.device.flush()
 
 
 class WebGpuQueue(StepQueue[DeviceStepper]):
@@ -41,6 +42,17 @@ class WebGpuQueue(StepQueue[DeviceStepper]):
         self._arena = Arena(device.empty, self._recordings.clear, device.limits.words)
         self._report = device.zeros(passes.REPORT_WORDS)
         self._reports = device.empty(BATCH * passes.REPORT_WORDS)
+
+    def _launch(self, step: QueuedStep) -> None:
+        super()._launch(step)
+        # A submission is dear, so while the device has work, light steps share one. Together they
+        # keep it from its display no longer than the heaviest step could.
+        if (
+            not self._coming
+            or self._unsent % _SHARING == 0
+            or _SHARING * step.capacity > self._limit
+        ):
+            self._device.flush()
 
     def _kind(self, step: QueuedStep) -> tuple[Hashable, ...]:
         if self._pages is not self._stepper.pages:  # a round of densification has made new ones
