@@ -94,15 +94,8 @@ def test_training_is_watched_paused_and_interrupted(chromium, tmp_path):
 @pytest.mark.parametrize("blocked", [False, True])
 def test_the_page_says_how_training_ended(chromium, tmp_path, blocked):
     capture, run = save_tiny_capture(tmp_path / "capture"), tmp_path / "run"
-    flags = [
-        "-o",
-        run,
-        "--steps",
-        8000,
-        "--max-gaussians",
-        300,
-        "--view",
-    ]  # to outlast the page's start
+    steps = 8000  # enough to outlast the page's loading
+    flags = ["-o", run, "--steps", steps, "--max-gaussians", 300, "--view"]
     with opened(chromium, tmp_path, "train", capture, *flags) as (_, page):
         page.get_by_role("button", name="Pause").click()
         if blocked:
