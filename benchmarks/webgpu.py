@@ -14,6 +14,7 @@ from benchmarks.timing import Table, Timer, best_seconds, print_table
 from splatwise.backends import backend_for
 from splatwise.backends.interface import RasterInputs, RasterSettings
 from splatwise.backends.state import ROW, Update
+from splatwise.backends.step import TrainingBackend
 from splatwise.backends.webgpu import Buffer, Device, open_device
 from splatwise.backends.webgpu.binning import DepthRange, SplatChunk, Window, slabs
 from splatwise.backends.webgpu.compositing import pack
@@ -122,8 +123,15 @@ def training_steps(scene: Arguments, backends: Iterable[str], timer: Timer) -> T
             continue
         samples = [splatwise.Sample(camera, photo, splats.means.device)]
         inputs = StepInputs(samples, losses, update, splats.sh_degree, 1.0, absgrad=True)
-        seconds = timer(partial(train_step, backend, splatwise.GaussianModel(splats), inputs))
+        seconds = timer(partial(_finished_step, backend, splatwise.GaussianModel(splats), inputs))
         yield [backend.name, f"{1e3 * seconds:.1f}"]
+
+
+def _finished_step(
+    backend: TrainingBackend, model: splatwise.GaussianModel, inputs: StepInputs
+) -> float:
+    """A GPU's step is only queued until its loss is read."""
+    return train_step(backend, model, inputs).loss
 
 
 def _variants(device: Device) -> Iterator[tuple[str, bool]]:

@@ -45,14 +45,17 @@ def test_the_cuda_tables_fill_under_emulation():
 
 @pytest.mark.slow
 def test_the_webgpu_tables_fill_and_the_baseline_is_right(device):
+    results = []
+
     def timer(job):
-        job()
+        results.append(job())
         return 0.001
 
     (_, _, *shipped), (_, *steps) = gpu.webgpu_tables(scenes.surfaces(200, (40, 18)), timer=timer)
     assert shipped
     assert all(float(row[-1]) < 1e-5 for row in shipped)
     assert [row[1] for row in steps] == ["1.0", "1.0"]
+    assert results[-2] == pytest.approx(results[-1], rel=1e-4)  # losses, so each step has ended
 
 
 @pytest.mark.slow
