@@ -60,7 +60,9 @@ def test_the_webgpu_tables_fill_and_the_baseline_is_right(device):
 
 @pytest.mark.slow
 @pytest.mark.skipif(sys.platform != "linux", reason="it reads /proc")
-def test_training_holds_no_more_for_a_gaussian_than_the_plan_allows():
+def test_training_holds_no_more_for_a_gaussian_than_the_plan_allows(monkeypatch):
+    # Or glibc keeps freed blocks of up to 32 MB, which at this size add up to 50 MB by chance.
+    monkeypatch.setenv("MALLOC_MMAP_THRESHOLD_", "131072")
     count = 300_000
     figures = scale.measure(scale.Case(count, pixels=64 * 48, photos=10))
     del figures["Score a photo"]  # a whole render's buffers
