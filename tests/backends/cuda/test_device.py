@@ -77,7 +77,7 @@ def test_cuda_packs_rows_and_bounds_their_pairs_in_one_wait(memory, count, camer
     for name in ("camera_ids", "gaussian_ids"):
         assert meta[name].tolist() == want[name].tolist()
     rows = spy.call_args.args[1]
-    assert len(want["flatten_ids"]) <= rows.most_pairs <= 9 * len(rows)  # of the 3x3 tiles
+    assert rows.most_pairs == len(want["flatten_ids"])
 
 
 @pytest.mark.parametrize(("tile_size", "sorts"), [(16, 0), (8, 1), (11, 1), (32, 1)])
@@ -125,6 +125,6 @@ def test_cuda_lists_blends_with_one_more_wait_for_their_number():
 def test_flags_on_cuda_become_rows_in_one_wait(memory, shape):
     drawn = Dice(0).uniform(0, 3, *shape) > 1
     got = Rows.packed(1, len(drawn), drawn.to(DEVICE, non_blocking=True))
-    assert len(memory.waits) <= 1
+    assert len(memory.waits) == (1 if len(drawn) else 0)  # no image has no count to read
     want = Rows.packed(1, len(drawn), drawn)
     assert (got.starts, got.packed_ids.tolist()) == (want.starts, want.packed_ids.tolist())
