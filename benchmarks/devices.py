@@ -1,23 +1,20 @@
 """Trying each of this machine's devices: the self test, and then training a scene."""
 
-import multiprocessing
 import textwrap
 import warnings
-from collections.abc import Callable, Mapping
-from concurrent.futures import BrokenExecutor, ProcessPoolExecutor
+from collections.abc import Mapping
 from pathlib import Path
-from typing import NamedTuple, TypeVar
+from typing import NamedTuple
 
 import torch
 
 import splatwise
+from benchmarks.processes import apart
 from benchmarks.timing import Table
 from splatwise.backends import cuda, repeatable, webgpu
 from splatwise.backends.families import FAMILIES
 from splatwise.core.progress import progress, say
 from splatwise.training.step import self_test
-
-T = TypeVar("T")
 
 
 class Device(NamedTuple):
@@ -102,15 +99,6 @@ def trial_table(trials: Mapping[Device, Trial], cpu: Trial) -> Table:
             speed = f"{cpu.outcome.seconds / got.seconds:.2f}"
         scores = f"{got.psnr:.2f}", gain, f"{got.ssim:.4f}", f"{got.gaussians:,}"
         yield [str(device), verdict, *scores, f"{got.seconds:.1f}", speed]
-
-
-def apart(job: Callable[..., T], *arguments: object) -> T:
-    """In a new process: a fault spoils a CUDA context for good, and on some wgpu aborts."""
-    with ProcessPoolExecutor(1, multiprocessing.get_context("spawn")) as pool:
-        try:
-            return pool.submit(job, *arguments).result()
-        except BrokenExecutor:
-            raise RuntimeError("its process crashed") from None
 
 
 def one_line(message: object) -> str:

@@ -21,7 +21,8 @@ import tyro
 from torch import Tensor
 
 import splatwise
-from benchmarks.devices import Device, apart, find_devices, one_line, trial_table, try_device
+from benchmarks.devices import Device, find_devices, one_line, trial_table, try_device
+from benchmarks.processes import apart
 from benchmarks.scenes import LEARNED, Arguments, surfaces
 from benchmarks.stages import STAGES, profile
 from benchmarks.timing import Table, Timer, best_seconds, markdown

@@ -10,12 +10,10 @@ import statistics
 import tempfile
 import time
 from collections import defaultdict
-from collections.abc import Callable, Iterator
-from concurrent.futures import ProcessPoolExecutor
+from collections.abc import Iterator
 from contextlib import contextmanager, nullcontext
-from multiprocessing import get_context
 from pathlib import Path
-from typing import Any, NamedTuple, TypeVar
+from typing import Any, NamedTuple
 from unittest.mock import patch
 
 import numpy as np
@@ -26,6 +24,7 @@ from scipy.spatial.transform import Rotation
 from torch.nn.functional import normalize
 
 import splatwise
+from benchmarks.processes import apart
 from benchmarks.timing import Table, print_table
 from splatwise.captures.colmap import ColmapCamera, ColmapImage, Model, write_model
 from splatwise.core.morton import morton_order
@@ -36,7 +35,6 @@ from splatwise.training.held_out import evaluate
 from splatwise.training.run.folder import train_to_folder
 from splatwise.training.trainer import StepReport
 
-Result = TypeVar("Result")
 Figures = dict[str, tuple[float, int]]  # seconds and bytes, by stage
 
 
@@ -72,7 +70,7 @@ def main(sizes: bool = True, long_steps: int = 20_000) -> None:
         print_table(by_size({name: measure(case) for name, case in CASES.items()}))
     if long_steps:
         with _files(LONG) as folder:
-            held = _apart(follow, folder, LONG, long_steps)
+            held = apart(follow, folder, LONG, long_steps)
         print_table(iter([["Step", *map(str, held)], ["MB", *map("{:.1f}".format, held.values())]]))
 
 
@@ -109,7 +107,7 @@ class Stages:
 
 def measure(case: Case) -> Figures:
     with _files(case) as folder:
-        return _apart(_train, folder, case) | _apart(_resume, folder)
+        return apart(_train, folder, case) | apart(_resume, folder)
 
 
 def _train(folder: Path, case: Case) -> Figures:
@@ -204,12 +202,6 @@ def _files(case: Case) -> Iterator[Path]:
     with tempfile.TemporaryDirectory() as folder:
         write_case(Path(folder), case)
         yield Path(folder)
-
-
-def _apart(job: Callable[..., Result], *arguments: object) -> Result:
-    """Run a job in a process of its own."""
-    with ProcessPoolExecutor(1, get_context("spawn")) as process:
-        return process.submit(job, *arguments).result()
 
 
 def _memory(key: str) -> int:

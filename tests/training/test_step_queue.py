@@ -28,9 +28,8 @@ STILL = LearningRates(means=0, quats=0, scales=0, opacities=0, sh0=0)
 
 @pytest.fixture(scope="module")
 def capture(tmp_path_factory):
-    return tiny_capture(
-        tmp_path_factory.mktemp("capture"), size=(65, 48)
-    )  # so grids differ in size
+    """Of an odd width, so that a stride's grids differ in size."""
+    return tiny_capture(tmp_path_factory.mktemp("capture"), size=(65, 48))
 
 
 @pytest.fixture(autouse=True)

@@ -44,8 +44,12 @@ class State(NamedTuple):
 
 def state_bytes(sh_degree: int) -> int:
     """For each Gaussian."""
-    sh_width = -(-((sh_degree + 1) ** 2 - 1) // ROW) * ROW
-    return 4 * (3 * (ROW + 3 * sh_width) + 1 + len(Statistic))
+    return 4 * (3 * (ROW + 3 * _sh_width((sh_degree + 1) ** 2 - 1)) + 1 + len(Statistic))
+
+
+def _sh_width(used: int) -> int:
+    """The room for so many harmonics of one channel, in whole vectors."""
+    return -(-used // ROW) * ROW
 
 
 class Skipped(IntEnum):
@@ -84,7 +88,7 @@ def to_rows(fields: Mapping[str, Tensor]) -> tuple[Tensor, Tensor]:
     """Parameters, or their gradients, laid out like `State.values` and `State.sh`."""
     count, used = fields["shN"].shape[:2]
     values = fields["means"].new_zeros(count, ROW)
-    sh = values.new_zeros(count, 3, -(-used // ROW) * ROW)
+    sh = values.new_zeros(count, 3, _sh_width(used))
     for name, view in from_rows(values, sh, math.isqrt(used + 1) - 1).items():
         view.copy_(fields[name].detach())
     return values, sh

@@ -196,9 +196,8 @@ class Trainer:
         a GPU never stands idle for it.
         """
         autosave, tell = Autosave(self.config.checkpoint_every), callback or (lambda _: None)
-        is_overridden = (
-            getattr(self.step, "__func__", None) is not _OWN_STEP
-        )  # so it is to be called
+        # A caller's own `step` has to be called, and that waits.
+        is_overridden = getattr(self.step, "__func__", None) is not _OWN_STEP
         late = (late or callback is None) and not is_overridden
         while self.steps_done < self.plan.steps:  # again if the caller's handler lets us go on
             if checkpoint is None:

@@ -24,6 +24,7 @@ from splatwise.backends.webgpu import compositing, l1_ssim, projection, shading,
 from splatwise.backends.webgpu.device import Device
 from splatwise.backends.webgpu.step_queue import WebGpuQueue
 from splatwise.backends.webgpu.tensors import upload
+from splatwise.core.geometry import eyes_of
 from splatwise.core.memory import total_memory
 
 _USUAL_CARD = 8 << 30  # bytes
@@ -46,7 +47,7 @@ class WebGpuBackend:
         return projection.project(self.device, scene, settings, rows)
 
     def locate_eyes(self, viewmats: Tensor) -> Tensor:
-        return shading.locate_eyes(viewmats)
+        return eyes_of(viewmats)  # on the host, as they are parameters of a launch
 
     def shade(self, inputs: Harmonics, settings: Shading, rows: Rows) -> Stage:
         return shading.shade(self.device, inputs, settings, rows)
@@ -71,7 +72,7 @@ class WebGpuBackend:
         return _USUAL_CARD if is_card else total_memory() // 2
 
     def hold(self, state: State) -> WebGpuQueue:
-        return WebGpuQueue(self.device, training.DeviceStepper(self.device, state, self.photos))
+        return WebGpuQueue(training.DeviceStepper(self.device, state, self.photos))
 
     def _lacking(self, *_: object, **__: object) -> NoReturn:
         raise NotImplementedError("the call did not tell `backend_for` what it needs")

@@ -12,7 +12,6 @@ from splatwise.backends.webgpu.device import Device
 from splatwise.backends.webgpu.pages import pages, views_of
 from splatwise.backends.webgpu.shaders import LANES, groups_for, kernel
 from splatwise.backends.webgpu.tensors import as_array, download_into, summed
-from splatwise.core.geometry import eyes_of
 
 
 def shade(device: Device, inputs: Harmonics, settings: Shading, rows: Rows) -> Stage:
@@ -21,9 +20,7 @@ def shade(device: Device, inputs: Harmonics, settings: Shading, rows: Rows) -> S
     forward, backward = (
         kernel("shade.wgsl", entry, LANES=LANES, USED=used) for entry in ("shade", "shade_backward")
     )
-    live = None if settings.mask is None else as_array(settings.mask)
-    if settings.radii is not None:
-        live = as_array(settings.radii)[:, 0] > 0
+    live = None if (flags := settings.flags()) is None else as_array(flags)
 
     colors, shaded = np.empty((len(rows), channels), np.float32), []
     for page in pages(device, rows, max(used * channels, 3)):
@@ -57,13 +54,3 @@ def shade(device: Device, inputs: Harmonics, settings: Shading, rows: Rows) -> S
         return [*map(torch.from_numpy, (d_means, d_eyes, d_coeffs))]
 
     return [torch.from_numpy(colors)], pullback
-
-
-def locate_eyes(viewmats: Tensor) -> Tensor:
-    """On the host, as they are parameters of a launch."""
-    try:
-        inverses = np.linalg.inv(as_array(viewmats).astype(np.float64))
-    except np.linalg.LinAlgError:
-        return eyes_of(viewmats)  # which spoils only the singular ones
-    with np.errstate(over="ignore"):
-        return torch.from_numpy(inverses[..., :3, 3].astype(np.float32))

@@ -27,7 +27,7 @@ class StatePage(NamedTuple):
 
 class DeviceState:
     def __init__(self, device: Device, state: State) -> None:
-        self._device, self.size = device, len(state.values)
+        self.device, self.size = device, len(state.values)
         self._kinds = {name: (x.shape[1:], x.dtype) for name, x in state._asdict().items()}
         self.widths = {name: math.prod(shape) for name, (shape, _) in self._kinds.items()}  # words
         self.sh_width = state.sh.shape[2]
@@ -36,12 +36,8 @@ class DeviceState:
             for span in self.page_spans(self.size)
         ]
 
-    @property
-    def device(self) -> Device:
-        return self._device
-
     def page_spans(self, count: int) -> list[slice]:
-        return spans(count, self._device.limits.words // max(self.widths.values()))
+        return spans(count, self.device.limits.words // max(self.widths.values()))
 
     def replace(self, pages: list[StatePage]) -> None:
         """Take up other Gaussians, in the `page_spans` of their count."""
@@ -52,12 +48,12 @@ class DeviceState:
         whole = torch.empty(self.size, *shape, dtype=dtype)
         for page in self.pages:
             part = whole[page.span].numpy()
-            part[:] = self._device.download(page.buffers[name], part.dtype).reshape(part.shape)
+            part[:] = self.device.download(page.buffers[name], part.dtype).reshape(part.shape)
         return whole
 
     def write(self, name: str, whole: Tensor) -> None:
         for page in self.pages:
-            self._device.upload(whole[page.span].numpy(), into=page.buffers[name])
+            self.device.upload(whole[page.span].numpy(), into=page.buffers[name])
 
     def arguments(self, page: StatePage, *names: str) -> dict[str, Any]:
         """A page's size and these of its buffers, as `adam.wgsl` declares them."""
@@ -68,17 +64,17 @@ class DeviceState:
         """The buffers in which a batch's gradients add up, until `adam` uses them."""
         for name in ("values", "sh"):
             if f"d_{name}" not in page.buffers:
-                page.buffers[f"d_{name}"] = self._device.zeros(len(page.buffers[name]))
+                page.buffers[f"d_{name}"] = self.device.zeros(len(page.buffers[name]))
         return {name: page.buffers[name] for name in ("d_values", "d_sh")}
 
     def adam(self, update: Update) -> int:
-        not_finite = self._device.zeros(1)
+        not_finite = self.device.zeros(1)
         for page in self.pages:
             given = self.arguments(page, "values", "moments", "sh", "sh_moments", "stepped")
             given |= self.sums(page) | update_arguments(update)
-            self._device.run(_ADAM, groups_for(page.size), **given, report=not_finite)
+            self.device.run(_ADAM, groups_for(page.size), **given, report=not_finite)
             del page.buffers["d_values"], page.buffers["d_sh"]
-        return int(self._device.download(not_finite, np.uint32)[0])
+        return int(self.device.download(not_finite, np.uint32)[0])
 
 
 def update_arguments(update: Update) -> dict[str, Any]:

@@ -36,7 +36,8 @@ class _Step(NamedTuple):
 class WebGpuQueue(StepQueue[DeviceStepper]):
     out_of_memory = DeviceMemoryError
 
-    def __init__(self, device: Device, stepper: DeviceStepper) -> None:
+    def __init__(self, stepper: DeviceStepper) -> None:
+        device = stepper.device
         super().__init__(stepper, pair_limit(device))
         self._device, self._pages = device, stepper.pages
         self._arena = Arena(device.empty, self._recordings.clear, device.limits.words)

@@ -3,7 +3,6 @@
 from collections.abc import Sequence
 from typing import Any
 
-import numpy as np
 import torch
 from numpy.typing import NDArray
 from torch import Tensor
@@ -45,8 +44,7 @@ def download_into(device: Device, parts: Sequence[tuple[Array, Buffer]]) -> None
 
 def summed(device: Device, shares: Buffer, width: int) -> Array:
     """The sum of the workgroups' shares, [width]."""
-    total: Array = device.download(shares).reshape(-1, width).sum(0, np.float64)
-    return total.astype(np.float32)
+    return column_sums(download(device, shares, -1, width)).numpy()
 
 
 def columns(table: Tensor, *widths: int) -> list[Tensor]:

@@ -35,11 +35,12 @@ class DeviceStepper(DeviceState):
         return True
 
     def draw(self, view: RenderView) -> "_Drawing":
-        return _Drawing(self._device, self, view)
+        return _Drawing(self, view)
 
 
 class _Drawing:
-    def __init__(self, device: Device, state: DeviceStepper, view: RenderView) -> None:
+    def __init__(self, state: DeviceStepper, view: RenderView) -> None:
+        device = state.device
         self._device, self._state, self._view = device, state, view
         self._placed = device.zeros(state.size * sum(_PLACED)) if view.wants_screen else None
         features = None if view.features is None else upload(device, view.features)
