@@ -57,6 +57,15 @@ def test_the_users_own_sitecustomize_still_runs(tmp_path):
     assert result.stdout.split() == ["mine", "mine"]  # for the command, and for the program
 
 
+@pytest.mark.slow
+def test_cuda_means_the_cpu_though_the_users_sitecustomize_imported_torch(tmp_path):
+    (tmp_path / "sitecustomize.py").write_text("import torch")
+    (tmp_path / "move.py").write_text("import torch; print(torch.ones(1).to('cuda').device)")
+    paths = os.pathsep.join([str(tmp_path), os.environ.get("PYTHONPATH", "")])
+    result = run(tmp_path / "move.py", PYTHONPATH=paths)
+    assert result.stdout == "cpu\n", result.stderr
+
+
 @pytest.mark.parametrize(("word", "message"), [("absent.py", "absent.py"), ("-m", "a module")])
 def test_no_program(word, message, capsys):
     assert splatwise("run", word) == 1

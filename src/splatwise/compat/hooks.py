@@ -16,7 +16,10 @@ _SAID = "SPLATWISE_SAID_NO_CUDA"  # which child processes inherit
 def install() -> None:
     alias_gsplat()
     alias_inria()
-    sys.meta_path.insert(0, _AfterTorch())
+    if torch := sys.modules.get("torch"):  # by the user's sitecustomize, or a .pth file
+        _without_cuda(torch)
+    else:
+        sys.meta_path.insert(0, _AfterTorch())
 
 
 class _AfterTorch(MetaPathFinder):
